@@ -1,0 +1,32 @@
+"""Tell who is speaking, with every speaker trained and scored at once."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from torchvq.errors import TorchVQError, UnusableAudio
+
+if TYPE_CHECKING:
+    from torchvq.features.lpc import LPC
+    from torchvq.features.mfcc import MFCC
+    from torchvq.functional import distortion, kmeans, lbg
+
+__all__ = ["LPC", "MFCC", "TorchVQError", "UnusableAudio", "distortion", "kmeans", "lbg"]
+
+# Loaded on first use, so that `torchvq --help` does not wait for torch.
+_HOMES = {
+    "LPC": "features.lpc",
+    "MFCC": "features.mfcc",
+    "distortion": "functional",
+    "kmeans": "functional",
+    "lbg": "functional",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'torchvq' has no attribute {name!r}")
+    return getattr(import_module(f"torchvq.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,88 @@
+"""Codebooks and distortions on plain tensors.
+
+`frames` is a (U, T, d) tensor, or a list of (T, d) tensors of any lengths. Work is done in float32, without
+gradients, on the frames' device. `backend="torch"` selects the `cdist` reference.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchvq.errors import TorchVQError
+from torchvq.kernels import choose_kernels
+from torchvq.kernels.precision import Origin
+from torchvq.models.codebooks import LBG, KMeans
+from torchvq.models.lloyd import Lloyd
+from torchvq.ragged import Ragged
+
+Frames = Tensor | Sequence[Tensor]
+
+
+def _pack(frames: Frames) -> Ragged:
+    if isinstance(frames, Tensor):
+        shapes = {frames.shape[2:]} if len(frames) else set()
+    else:
+        frames = [torch.as_tensor(sequence) for sequence in frames]
+        shapes = {sequence.shape[1:] for sequence in frames}
+    if len(shapes) != 1 or len(width := shapes.pop()) != 1 or not width[0]:
+        raise TorchVQError("frames must be a (U, T, d) tensor or a list of (T, d) tensors of one width d")
+    packed = Ragged.pack(frames)
+    return packed.with_rows(packed.rows.detach().float().contiguous())
+
+
+def _lloyd(frames: Frames, settings: LBG | KMeans, backend: str) -> Lloyd:
+    packed = _pack(frames)
+    if not packed.lengths.all():
+        raise TorchVQError(f"frames[{int(packed.lengths.argmin())}] is empty: every speaker needs a frame")
+    return Lloyd(packed, choose_kernels(packed.rows.device, backend), settings.iterations, settings.tolerance)
+
+
+def lbg(
+    frames: Frames,
+    size: int,
+    *,
+    iterations: int = LBG.iterations,
+    tolerance: float = LBG.tolerance,
+    backend: str = "auto",
+) -> Tensor:
+    """Linde-Buzo-Gray codebooks, one for each sequence: -> (S, size, d). `iterations` is for each split."""
+    settings = LBG(size, iterations=iterations, tolerance=tolerance)
+    return deque(_lloyd(frames, settings, backend).lbg(size), maxlen=1)[0]
+
+
+def kmeans(
+    frames: Frames,
+    size: int,
+    *,
+    start: str | Tensor = KMeans.start,
+    seed: int = 0,
+    iterations: int = KMeans.iterations,
+    tolerance: float = KMeans.tolerance,
+    backend: str = "auto",
+) -> Tensor:
+    """k-means codebooks, one for each sequence: -> (S, size, d).
+
+    `start` is "kmeans++", "random", or codebooks (S, size, d).
+    """
+    named = start if isinstance(start, str) else KMeans.start
+    lloyd = _lloyd(frames, KMeans(size, seed, iterations=iterations, tolerance=tolerance, start=named), backend)
+    if isinstance(start, Tensor):
+        start, shape = start.detach().to(lloyd.means), (len(lloyd.means), size, lloyd.means.shape[1])
+        if start.shape != shape or not start.isfinite().all():
+            raise TorchVQError(f"start must be finite, with shape {shape}")
+    return lloyd.kmeans(size, start, seed)
+
+
+def distortion(frames: Frames, codebooks: Tensor, *, backend: str = "auto") -> Tensor:
+    """The sum of Euclidean distances from each sequence's frames to each speaker's nearest codewords.
+
+    (U, T, d), (S, M, d) -> (U, S). The best speaker has the least.
+    """
+    packed = _pack(frames)
+    codebooks = torch.as_tensor(codebooks).detach().to(packed.rows)
+    if codebooks.dim() != 3 or codebooks.shape[2] != packed.rows.shape[1] or not codebooks.numel():
+        raise TorchVQError(f"codebooks must have shape (S, M, {packed.rows.shape[1]}), not {tuple(codebooks.shape)}")
+    kernels = choose_kernels(packed.rows.device, backend)
+    return kernels.distances(packed.rows, packed.offsets, codebooks, Origin.of(codebooks))

@@ -1,0 +1,91 @@
+"""The CPU back end: shares the work of each primitive among threads that run `cpu_loops`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchvq.kernels import cpu_loops
+from torchvq.kernels.precision import Origin
+from torchvq.kernels.reference import Cells, Kernels
+from torchvq.kernels.simd import BLOCK
+from torchvq.ragged import Ragged, spans
+from torchvq.threads import parallel_map
+
+# Multiply-adds in one task: enough to repay waking a thread, and few enough that Ctrl-C is prompt.
+SMALLEST_TASK, LARGEST_TASK = 1 << 23, 1 << 33
+
+
+def _array(tensor: Tensor) -> NDArray:
+    return tensor.contiguous().numpy()
+
+
+def _task_count(work: int) -> int:
+    """Several tasks a thread, so that a slow thread delays little."""
+    return max(1, min(4 * torch.get_num_threads(), work // SMALLEST_TASK), work // LARGEST_TASK)
+
+
+def _shares(items: NDArray, work: int) -> list[NDArray]:
+    return np.array_split(items, max(1, min(len(items), _task_count(work))))
+
+
+def _score(loop: Callable[..., None], rows: Tensor, offsets: Tensor | None, models: Tensor, *more: Any) -> Tensor:
+    """Run a scoring loop on tasks of some speakers by some whole sequences."""
+    count, frames = len(models), len(rows)
+    out = np.zeros((count, frames if offsets is None else len(offsets) - 1), np.float32)
+    tasks = _task_count(frames * models.numel())
+    # A task transposes its own frames, so they are split first: speakers only where frames are few.
+    step = max(1024, frames // tasks + 1)
+    if offsets is None:
+        edges, pieces = np.zeros(0, np.int64), [(t, min(t + step, frames), 0) for t in range(0, frames, step)]
+    else:
+        edges = _array(offsets)
+        pieces = [(int(edges[span.start]), int(edges[span.stop]), span.start) for span in spans(offsets, step)]
+    shares = []
+    for start, stop, sequence in pieces:
+        if stop > start:
+            group = -(-count // max(1, round(tasks * (stop - start) / frames)))
+            shares += [(s, min(s + group, count), start, stop, sequence) for s in range(0, count, group)]
+    arguments = (_array(rows), edges, _array(models), *more, out)
+    parallel_map(lambda share: loop(*arguments, share), shares)
+    return torch.from_numpy(out).T
+
+
+class CpuKernels(Kernels):
+    name = "numba"
+
+    def distances(
+        self, rows: Tensor, offsets: Tensor | None, codebooks: Tensor, origin: Origin, cityblock: bool = False
+    ) -> Tensor:
+        centre, scale = origin.covering(rows)
+        return _score(
+            cpu_loops.distances, rows, offsets, codebooks, _array(centre * scale), np.float32(scale), cityblock
+        )
+
+    def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
+        if spare := -weights.shape[1] % BLOCK:
+            weights = torch.nn.functional.pad(weights, (0, 0, 0, spare))
+            biases = torch.nn.functional.pad(biases, (0, spare), value=-1e38)
+        return _score(cpu_loops.log_sum_exp, rows, offsets, weights, _array(biases))
+
+    def lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> None:
+        speakers = np.flatnonzero(active.numpy())
+        work = int(frames.lengths.numpy()[speakers].sum()) * (codebooks.shape[1] + 32) * codebooks.shape[2]
+        found = tuple(tensor.numpy() for tensor in vars(cells).values())
+        arguments = (_array(frames.rows), _array(frames.offsets), codebooks.numpy(), found)
+        parallel_map(lambda share: cpu_loops.lloyd_step(*arguments, share), _shares(speakers, work))
+
+    def spread_out(self, frames: Ragged, draws: Tensor) -> Tensor:
+        picks = np.zeros((len(frames), len(draws)), np.int64)
+        arguments = (_array(frames.rows), _array(frames.offsets), _array(draws), picks)
+        shares = _shares(np.arange(len(frames)), 4 * frames.rows.numel() * len(draws))
+        parallel_map(lambda share: cpu_loops.spread_out(*arguments, share), shares)
+        return torch.from_numpy(picks)
+
+    def autocorrelation(self, frames: Tensor, order: int) -> Tensor:
+        out = np.empty((len(frames), order + 1))
+        cpu_loops.autocorrelation(_array(frames), out)  # Callers already share frames among threads.
+        return torch.from_numpy(out)

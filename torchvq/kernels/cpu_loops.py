@@ -1,0 +1,285 @@
+"""The Numba loops behind `CpuKernels`. Each call does one thread's share of the work.
+
+Frames are transposed into tiles of LANES, one frame a lane, and meet BLOCK codewords at a time.
+"""
+
+from functools import partial
+
+import numpy as np
+from numpy import float32
+from numpy.typing import NDArray as Array
+
+from torchvq.kernels import simd
+from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN
+from torchvq.kernels.simd import BLOCK, LANES, LanesType, compiled, load, load_first, minimum, splat, step, store
+
+FAR = 3e38
+# Frames times width that stay in the second-level cache while all speakers pass by.
+RESIDENT = 1 << 15
+
+
+@step
+def _round_up(count: int, multiple: int) -> int:
+    return (count + multiple - 1) // multiple * multiple
+
+
+@step
+def _scratch(count: int) -> Array:
+    """`count` floats and one spare vector, aligned to a cache line."""
+    spare = np.empty(count + LANES + 16, float32)
+    return spare[(-np.int64(spare.ctypes.data) & 63) // 4 :]
+
+
+@step
+def _transpose(rows: Array, start: int, count: int, scale: float32, tiles: Array) -> None:
+    """The last frame fills the spare lanes."""
+    width = rows.shape[1]
+    for t in range(_round_up(count, LANES)):
+        source, at = np.uint64(start + min(t, count - 1)), (t - t % LANES) * width + t % LANES
+        for j in range(width):
+            tiles[np.uint64(at + j * LANES)] = rows[source, np.uint64(j)] * scale
+
+
+@step
+def _expand(codebooks: Array, s: int, centre: Array, scale: float32, factor: float, rows: Array, norms: Array) -> None:
+    """With c = codeword * scale - centre: rows of factor * c, and |c|^2. The last codeword pads them."""
+    size, width = codebooks.shape[1:]
+    for m in range(_round_up(size, BLOCK)):
+        at, squares = (s * size + min(m, size - 1)) * width, splat(0.0)
+        for j in range(0, width, LANES):
+            c = load_first(codebooks, at + j, width - j) * scale - load_first(centre, j, width - j)
+            store(rows, m * width + j, c * factor)
+            squares = squares + c * c
+        norms[m] = simd.total(squares)
+
+
+@step
+def _least(costs: tuple[LanesType, ...]) -> LanesType:
+    least = costs[0]
+    for i in range(1, BLOCK):
+        least = minimum(least, costs[i])
+    return least
+
+
+@step
+def _deliver(values: Array, start: int, count: int, offsets: Array, first: int, out: Array, s: int) -> None:
+    """Add the values of frames `start` on to their sequences, from `first`; with no offsets, copy them."""
+    if not len(offsets):
+        for t in range(count):
+            out[s, np.uint64(start + t)] = values[np.uint64(t)]
+        return
+    u = first
+    while u < len(offsets) - 1 and offsets[u] < start + count:
+        stop, sums = min(offsets[u + 1] - start, count), splat(0.0)
+        for t in range(max(offsets[u] - start, 0), stop, LANES):
+            sums = sums + load_first(values, t, stop - t)
+        out[s, u] += simd.total(sums)
+        u += 1
+
+
+@step
+def _sequence_at(offsets: Array, frame: int, u: int) -> int:
+    while u < len(offsets) - 1 and offsets[u + 1] <= frame:
+        u += 1
+    return u
+
+
+@compiled
+def distances(
+    frames: Array,
+    offsets: Array,
+    codebooks: Array,
+    centre: Array,
+    scale: float32,
+    cityblock: bool,
+    out: Array,
+    share: tuple[int, int, int, int, int],
+) -> None:
+    first_speaker, last_speaker, first_frame, last_frame, u = share
+    size, width = codebooks.shape[1:]
+    padded, chunk = _round_up(size, BLOCK), _round_up(min(RESIDENT // width + 1, last_frame - first_frame), LANES)
+    plain, centred, lengths, values = _scratch(chunk * width), _scratch(chunk * width), _scratch(chunk), _scratch(chunk)
+    plain_rows, rows, norms, unused = (
+        _scratch(padded * width),
+        _scratch(padded * width),
+        _scratch(padded),
+        _scratch(padded),
+    )
+    zeros = np.zeros(width + BLOCK, float32)
+    for start in range(first_frame, last_frame, chunk):
+        count, u = min(chunk, last_frame - start), _sequence_at(offsets, start, u)
+        _transpose(frames, start, count, scale, plain)
+        for t in range(0, count, LANES):
+            length = splat(0.0)
+            for j in range(width):
+                x = load(plain, t * width + j * LANES) - centre[j]
+                store(centred, t * width + j * LANES, x)
+                length = length + x * x
+            store(lengths, t, length)
+        for s in range(first_speaker, last_speaker):
+            _expand(codebooks, s, centre, scale, -2.0, rows, norms)
+            have_plain_rows = False
+            for t in range(0, count, LANES):
+                best, trusted = splat(FAR), load(lengths, t) * CLOSE
+                if not cityblock:
+                    for m in range(0, padded, BLOCK):
+                        costs = simd.products(centred, t * width, rows, m * width, width, norms, m, width)
+                        best = minimum(best, _least(costs))
+                    best = best + load(lengths, t)
+                if cityblock or simd.any_less(best, trusted):
+                    if not have_plain_rows:
+                        _expand(codebooks, s, zeros, scale, 1.0, plain_rows, unused)
+                        have_plain_rows = True
+                    exact = splat(FAR)
+                    for m in range(0, padded, BLOCK):
+                        block = (plain, t * width, plain_rows, m * width, width, zeros, 0, width)
+                        costs = simd.absolute_differences(*block) if cityblock else simd.squared_differences(*block)
+                        exact = minimum(exact, _least(costs))
+                    best = exact if cityblock else simd.where_less(best, trusted, exact, best)
+                store(values, t, (best if cityblock else simd.sqrt(best)) * (float32(1) / scale))
+            _deliver(values, start, count, offsets, u, out, s)
+
+
+@compiled
+def log_sum_exp(
+    frames: Array, offsets: Array, weights: Array, biases: Array, out: Array, share: tuple[int, int, int, int, int]
+) -> None:
+    """The number of components is a multiple of BLOCK."""
+    first_speaker, last_speaker, first_frame, last_frame, u = share
+    size, width = weights.shape[1:]
+    chunk = _round_up(min(RESIDENT // width + 1, last_frame - first_frame), LANES)
+    tiles, values, terms = _scratch(chunk * width), _scratch(chunk), _scratch(size * LANES)
+    for start in range(first_frame, last_frame, chunk):
+        count, u = min(chunk, last_frame - start), _sequence_at(offsets, start, u)
+        _transpose(frames, start, count, float32(1), tiles)
+        for s in range(first_speaker, last_speaker):
+            for t in range(0, count, LANES):
+                peak, sums = splat(-FAR), splat(0.0)
+                for m in range(0, size, BLOCK):
+                    row = s * size + m
+                    block = simd.products(tiles, t * width, weights, row * width, width, biases, row, width)
+                    for i in range(BLOCK):
+                        store(terms, (m + i) * LANES, block[i])
+                        peak = simd.maximum(peak, block[i])
+                for m in range(size):
+                    sums = sums + simd.exp(load(terms, m * LANES) - peak)
+                store(values, t, peak + simd.log(sums))
+            _deliver(values, start, count, offsets, u, out, s)
+
+
+@step
+def _nearest(tile: Array, rows: Array, norms: Array, size: int, width: int, subtract: bool) -> tuple[LanesType, ...]:
+    best, labels = splat(FAR), splat(0.0)
+    for m in range(0, size, BLOCK):
+        block = (tile, 0, rows, m * width, width, norms, m, width)
+        costs = simd.squared_differences(*block) if subtract else simd.products(*block)
+        least, place = costs[0], splat(0.0)
+        for i in range(1, BLOCK):
+            place = simd.where_less(costs[i], least, float32(i), place)
+            least = minimum(costs[i], least)
+        labels = simd.where_less(least, best, place + float32(m), labels)
+        best = minimum(least, best)
+    return best, labels
+
+
+@compiled
+def lloyd_step(frames: Array, offsets: Array, codebooks: Array, cells: tuple[Array, ...], speakers: Array) -> None:
+    labels, errors, counts, totals, empty = cells
+    size, width = codebooks.shape[1:]
+    padded, stride, one = _round_up(size, BLOCK), _round_up(width, LANES), float32(1)
+    tile, found, sums = _scratch(LANES * width), _scratch(LANES), _scratch(size * stride)
+    plain_rows, rows, norms, unused = (
+        _scratch(padded * width),
+        _scratch(padded * width),
+        _scratch(padded),
+        _scratch(padded),
+    )
+    zeros = np.zeros(max(width, padded), float32)
+    for s in speakers:
+        _expand(codebooks, s, zeros, one, -2.0, rows, norms)
+        have_plain_rows, total = False, 0.0
+        for m in range(size):
+            counts[s, m] = 0
+            for j in range(0, width, LANES):
+                store(sums, m * stride + j, 0.0)
+        for start in range(offsets[s], offsets[s + 1], LANES):
+            count, length = min(LANES, offsets[s + 1] - start), splat(0.0)
+            _transpose(frames, start, count, one, tile)
+            for j in range(width):
+                length = length + load(tile, j * LANES) * load(tile, j * LANES)
+            best, nearest = _nearest(tile, rows, norms, size, width, False)
+            if simd.total(best + length) < CLOSE_TO_ASSIGN * simd.total(length):
+                if not have_plain_rows:
+                    _expand(codebooks, s, zeros, one, 1.0, plain_rows, unused)
+                    have_plain_rows = True
+                best, nearest = _nearest(tile, plain_rows, zeros, size, width, True)
+            store(found, 0, nearest)
+            for t in range(start, start + count):
+                m, squares = min(int(found[t - start]), size - 1), splat(0.0)
+                for j in range(0, width, LANES):
+                    codeword = load_first(codebooks, (s * size + m) * width + j, width - j)
+                    residual = load_first(frames, t * width + j, width - j) - codeword
+                    store(sums, m * stride + j, load(sums, m * stride + j) + residual)
+                    squares = squares + residual * residual
+                labels[t], errors[t] = m, simd.total(squares)
+                counts[s, m] += 1
+                total += errors[t]
+        totals[s], empty[s] = total, 0
+        for m in range(size):
+            empty[s] += counts[s, m] == 0
+            share = one / float32(max(counts[s, m], 1))
+            for j in range(width):
+                codebooks[s, m, j] += sums[m * stride + j] * share
+
+
+@compiled
+def spread_out(frames: Array, offsets: Array, draws: Array, picks: Array, speakers: Array) -> None:
+    width = frames.shape[1]
+    for s in speakers:
+        start, count = offsets[s], offsets[s + 1] - offsets[s]
+        padded = _round_up(count, LANES)
+        tiles, weights, tile_sums = _scratch(padded * width), _scratch(padded), _scratch(padded // LANES)
+        _transpose(frames, start, count, float32(1), tiles)
+        for t in range(padded):
+            weights[t] = FAR if t < count else 0
+        pick = int(draws[0] * count)
+        picks[s, 0] = pick
+        for m in range(1, len(draws)):
+            total = 0.0
+            for t in range(0, count, LANES):
+                squares = splat(0.0)
+                for j in range(width):
+                    difference = load(tiles, t * width + j * LANES) - frames[start + pick, j]
+                    squares = squares + difference * difference
+                squares = minimum(squares, load(weights, t))
+                store(weights, t, squares)
+                tile_sums[t // LANES] = simd.total(squares)
+                total += tile_sums[t // LANES]
+            remaining, pick = total * draws[m], 0
+            while pick + LANES < count and remaining >= tile_sums[pick // LANES]:
+                remaining -= tile_sums[pick // LANES]
+                pick += LANES
+            while pick + 1 < count and remaining >= weights[pick]:
+                remaining -= weights[pick]
+                pick += 1
+            picks[s, m] = pick
+
+
+@partial(compiled, fastmath=True)
+def autocorrelation(frames: Array, out: Array) -> None:
+    length, lags = frames.shape[1], out.shape[1]
+    x = np.zeros(length + lags + 4)
+    for n in range(len(frames)):
+        for i in range(length):
+            x[i] = frames[n, i]
+        for lag in range(0, lags, 4):  # Four lags share each load of x[i].
+            a = b = c = d = 0.0
+            later = x[lag:]
+            for i in range(length):
+                a += x[i] * later[i]
+                b += x[i] * later[i + 1]
+                c += x[i] * later[i + 2]
+                d += x[i] * later[i + 3]
+            for k, value in enumerate((a, b, c, d)):
+                if lag + k < lags:
+                    out[n, lag + k] = value

@@ -1,0 +1,128 @@
+"""The CUDA back end: prepares operands and launches `cuda_programs`."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+from triton import cdiv, next_power_of_2
+
+from torchvq.kernels import cuda_programs
+from torchvq.kernels.precision import Origin
+from torchvq.kernels.reference import Cells, Kernels, score_in_chunks, workspace
+from torchvq.ragged import Ragged
+
+PLAIN, FRAMES, CODEWORDS = range(3)
+FRAME_TILE = 128
+# Enough programs to fill a large GPU several times over.
+PROGRAMS = 4096
+
+
+def _on(tensor: Tensor) -> AbstractContextManager:
+    """Triton launches on the current GPU, which need not be the tensor's."""
+    return torch.cuda.device(tensor.device.index if tensor.is_cuda else -1)
+
+
+def _tiling(size: int, columns: int) -> dict[str, int]:
+    head, block = min(64, max(16, next_power_of_2(columns))), min(64, max(16, next_power_of_2(size)))
+    padded_columns = max(head, cdiv(columns, 16) * 16)
+    return {"PADDED": cdiv(size, block) * block, "K": padded_columns, "HEAD": head, "BT": FRAME_TILE, "BM": block}
+
+
+def _gain(reach: Tensor, limit: float) -> Tensor:
+    """The power of two that brings `reach` just under `limit`. It stays on the GPU, so nothing waits."""
+    return torch.exp2(torch.log2(limit / reach).floor().clamp(-40, 40))
+
+
+def _split(points: Tensor, origin: Origin, gain: Tensor, role: int, tiling: dict[str, int]) -> list[Tensor]:
+    """High halves, low halves and squared norms, of frames (N, d) or of models (S, M, d)."""
+    size, padded = (points.shape[1], tiling["PADDED"]) if points.dim() == 3 else (1, 1)
+    count, columns = len(points) * padded, tiling["K"]
+    made = [points.new_empty(count, columns, dtype=torch.float16) for _ in range(2)]
+    made.append(points.new_empty(count if role == FRAMES else 1))
+    cuda_programs.split[(cdiv(count, 128),)](
+        points, origin.centre * origin.scale, gain, origin.scale, *made, count, size, padded,
+        WIDTH=points.shape[-1], K=columns, ROLE=role, BN=128,
+    )  # fmt: skip
+    return made
+
+
+def _launch(program: Any, left: list[Tensor], right: list[Tensor], *more: Any, **tiling: int) -> Tensor:
+    """(speakers, frames) from a scoring program."""
+    count, speakers = len(left[0]), len(right[0]) // tiling["PADDED"]
+    out, tiles = left[2].new_empty(speakers, count), cdiv(count, FRAME_TILE)
+    group = max(min(32, cdiv(speakers * tiles, PROGRAMS)), cdiv(speakers, 65535))
+    program[tiles, cdiv(speakers, group)](
+        *left[:2], *right[:2], out, count, speakers, group, *more, **tiling, num_warps=4, num_stages=2
+    )
+    return out
+
+
+def _sum_sequences(values: Tensor, offsets: Tensor) -> Tensor:
+    (speakers, count), sequences = values.shape, len(offsets) - 1
+    out = values.new_empty(speakers, sequences)
+    cuda_programs.sum_sequences[(sequences * cdiv(speakers, 16),)](
+        values, offsets, out, count, speakers, sequences, BS=16, BT=128
+    )
+    return out
+
+
+def _steps(models: Tensor, tiling: dict[str, int]) -> tuple[int, int]:
+    room = workspace(models.device)
+    speakers = max(1, min(len(models), room // (tiling["PADDED"] * tiling["K"])))
+    return speakers, max(1, room // max(speakers, tiling["K"]))
+
+
+class CudaKernels(Kernels):
+    name = "triton"
+
+    def distances(
+        self, rows: Tensor, offsets: Tensor | None, codebooks: Tensor, origin: Origin, cityblock: bool = False
+    ) -> Tensor:
+        rows, codebooks, origin = rows.contiguous(), codebooks.contiguous(), origin.covering(rows)
+        size, width = codebooks.shape[1:]
+        tiling = _tiling(size, width + 1)
+
+        def costs(speakers: slice, frames: slice) -> Tensor:
+            x, c = rows[frames], codebooks[speakers]
+            corners = torch.stack([*x.aminmax(dim=0), *c.flatten(0, 1).aminmax(dim=0)])
+            gain = _gain(origin.apply(corners).abs().amax(0).norm(), 128)  # Squared norms must fit float16.
+            left, right = _split(x, origin, gain, FRAMES, tiling), _split(c, origin, gain, CODEWORDS, tiling)
+            more = (left[2], gain, x, c, origin.scale, size, width)
+            return _launch(cuda_programs.distances, left, right, *more, **tiling, CITYBLOCK=cityblock)
+
+        with _on(rows):
+            return score_in_chunks(costs, rows, offsets, len(codebooks), _steps(codebooks, tiling), _sum_sequences)
+
+    def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
+        rows, weights = rows.contiguous(), weights.contiguous()
+        tiling, origin = _tiling(*weights.shape[1:]), Origin(rows.new_zeros(rows.shape[1]), 1.0)
+        biases = torch.nn.functional.pad(biases, (0, tiling["PADDED"] - biases.shape[1]), value=-1e38).contiguous()
+
+        def costs(speakers: slice, frames: slice) -> Tensor:
+            operands = (rows[frames], weights[speakers])
+            gains = [_gain(torch.linalg.vector_norm(points, torch.inf), 2**14) for points in operands]
+            left, right = (_split(points, origin, gain, PLAIN, tiling) for points, gain in zip(operands, gains))
+            return _launch(cuda_programs.log_sum_exp, left, right, biases[speakers], gains[0] * gains[1], **tiling)
+
+        with _on(rows):
+            return score_in_chunks(costs, rows, offsets, len(weights), _steps(weights, tiling), _sum_sequences)
+
+    def lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> None:
+        count, size, width = codebooks.shape
+        shared = (frames.rows, frames.device_offsets, codebooks, active, cells.labels, cells.errors)
+        turns = min(cdiv(PROGRAMS, count), cdiv(int(frames.lengths.max()), 64))
+        with _on(codebooks):
+            cuda_programs.assign[count, turns](*shared, size, WIDTH=width, BT=64, BM=64)
+            cuda_programs.update[count, cdiv(size, 64), cdiv(width, 16)](
+                *shared, cells.counts, cells.totals, size, WIDTH=width, BT=64, BM=64
+            )
+        cells.empty.copy_((cells.counts == 0).sum(1))
+
+    def autocorrelation(self, frames: Tensor, order: int) -> Tensor:
+        out = frames.new_empty(len(frames), order + 1, dtype=torch.float64)
+        with _on(frames):
+            cuda_programs.autocorrelation[(cdiv(len(frames), 16),)](
+                frames.contiguous(), out, *frames.shape, order + 1, BN=16, BT=32
+            )
+        return out

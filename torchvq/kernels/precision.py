@@ -1,0 +1,58 @@
+"""How every back end keeps float32 accuracy at any offset and scale.
+
+The fast form of a squared distance, |x|^2 - 2 x.c + |c|^2, loses about 1e-7 |x|^2 to rounding.
+So points are centred and scaled first, and distances too small to trust are redone by subtraction.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchvq.errors import TorchVQError
+
+# A squared distance under this share of the frame's squared norm is redone.
+CLOSE = 2.0**-8
+# The Lloyd step needs only the right codeword, so it redoes a tile of frames under this share.
+CLOSE_TO_ASSIGN = 2.0**-13
+
+
+class Origin(NamedTuple):
+    """`(x - centre) * scale` is near zero, with coordinates under 2. The scale is a power of two."""
+
+    centre: Tensor
+    scale: float
+
+    @staticmethod
+    def of(codebooks: Tensor) -> Origin:
+        count, size, _ = codebooks.shape
+        sample = codebooks[:: max(1, count // 32), :: max(1, size // 8)]
+        return Origin(sample.double().mean((0, 1)).float(), _scale_for(codebooks))
+
+    def covering(self, frames: Tensor) -> Origin:
+        return Origin(self.centre, min(self.scale, _scale_for(frames)))
+
+    def apply(self, points: Tensor) -> Tensor:
+        return points * self.scale - self.centre * self.scale
+
+
+def _scale_for(points: Tensor) -> float:
+    # NumPy on the CPU: torch would wake its threads, which then spin against the kernels' own.
+    values = points.numpy() if points.is_cpu else points
+    peak = max(float(values.max()), -float(values.min())) if points.numel() else 0.0
+    if not math.isfinite(peak):
+        raise TorchVQError("frames and codebooks must be finite: remove the NaN or infinite values")
+    return 2.0 ** -max(-120, min(120, math.frexp(peak)[1])) if peak else 2.0**120
+
+
+def standardise(rows: Tensor, owners: Tensor, means: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Rows centred on their sequence's mean and scaled to coordinates under 1, and the (count,) scales."""
+    centred = rows - means.index_select(0, owners)
+    peaks = rows.new_zeros(count).scatter_reduce_(0, owners, centred.abs().amax(1), "amax")
+    if not bool((peaks + means.sum(1)).isfinite().all()):
+        raise TorchVQError("frames must be finite: remove the NaN or infinite values")
+    scales = torch.exp2(-torch.frexp(peaks).exponent.clamp(-120, 120).float())
+    return centred.mul_(scales.index_select(0, owners)[:, None]), scales

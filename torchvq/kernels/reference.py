@@ -1,0 +1,171 @@
+"""The primitives in plain torch, for any device. This is the specification of the other back ends.
+
+S speakers, U sequences, N frames in all, M codewords or components, d features. All are float32.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN, Origin
+from torchvq.ragged import Ragged, ranges
+
+SUBTRACT = "donot_use_mm_for_euclid_dist"
+
+
+def workspace(device: torch.device) -> int:
+    """Floats that one temporary may hold: the cache on a CPU, a small share of a GPU's memory."""
+    if device.type != "cuda":
+        return 1 << 20
+    return min(1 << 28, torch.cuda.get_device_properties(device).total_memory // 128)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """What a Lloyd step found, before it moved the codewords."""
+
+    labels: Tensor  # (N,) int32, each frame's nearest codeword
+    errors: Tensor  # (N,) its squared distance from that codeword
+    counts: Tensor  # (S, M) int32, frames in each cell
+    totals: Tensor  # (S,) the sum of a speaker's errors
+    empty: Tensor  # (S,) int32, cells with no frame
+
+    @staticmethod
+    def allocate(frames: Ragged, size: int) -> "Cells":
+        new, rows, count = frames.rows.new_zeros, len(frames.rows), len(frames)
+        whole = torch.int32
+        return Cells(
+            new(rows, dtype=whole), new(rows), new(count, size, dtype=whole), new(count), new(count, dtype=whole)
+        )
+
+
+def _sum_sequences(values: Tensor, offsets: Tensor) -> Tensor:
+    bounds = offsets.expand(len(values), -1).contiguous()
+    return torch.segment_reduce(values, "sum", offsets=bounds, axis=1, unsafe=True)
+
+
+def score_in_chunks(
+    costs: Callable[[slice, slice], Tensor],
+    rows: Tensor,
+    offsets: Tensor | None,
+    count: int,
+    steps: tuple[int, int],
+    sum_sequences: Callable[[Tensor, Tensor], Tensor] = _sum_sequences,
+) -> Tensor:
+    """Gather `costs(speakers, frames) -> (s, n)`, in chunks of `steps`, into (U, S) sums or (N, S)."""
+    speaker_step, frame_step = steps
+    out = rows.new_zeros(count, len(rows) if offsets is None else len(offsets) - 1)
+    for start in range(0, len(rows), frame_step):
+        frames = slice(start, min(start + frame_step, len(rows)))
+        if offsets is not None:
+            first, last = torch.searchsorted(offsets, torch.tensor([start, frames.stop - 1]), right=True).tolist()
+            edges = (offsets[first - 1 : last + 1].clamp(start, frames.stop) - start).to(rows.device)
+        for speaker in range(0, count, speaker_step):
+            speakers = slice(speaker, min(speaker + speaker_step, count))
+            part = costs(speakers, frames)
+            if offsets is None:
+                out[speakers, frames] = part
+            else:
+                out[speakers, first - 1 : last] += sum_sequences(part, edges)
+    return out.T
+
+
+def _steps(rows: Tensor, size: int) -> tuple[int, int]:
+    """Speakers and frames whose (s, n, M) products fill the workspace."""
+    room = max(1, workspace(rows.device) // max(size, rows.shape[1]))
+    frames = max(1, min(len(rows), room, 2048))
+    return room // frames, frames
+
+
+class Kernels:
+    name = "torch"
+
+    def distances(
+        self, rows: Tensor, offsets: Tensor | None, codebooks: Tensor, origin: Origin, cityblock: bool = False
+    ) -> Tensor:
+        """Distance from each frame to each speaker's nearest codeword: (N, d), (S, M, d) -> (N, S).
+
+        With `offsets` they are summed over each sequence, giving (U, S).
+        """
+        origin = origin.covering(rows)
+
+        def costs(speakers: slice, frames: slice) -> Tensor:
+            x, c = rows[frames] * origin.scale, codebooks[speakers] * origin.scale
+            if cityblock:
+                return torch.cdist(x.expand(len(c), -1, -1), c, p=1).amin(2)
+            centred = origin.apply(rows[frames])
+            best = torch.cdist(centred.expand(len(c), -1, -1), origin.apply(codebooks[speakers])).amin(2)
+            # The rule is stricter here, as cdist rounds more than the fused kernels do.
+            close = (best.square() < 4 * CLOSE * centred.square().sum(1)).any(1).nonzero()[:, 0]
+            best[close] = torch.cdist(x.expand(len(close), -1, -1), c[close], compute_mode=SUBTRACT).amin(2)
+            return best
+
+        steps = _steps(rows, codebooks.shape[1])
+        return score_in_chunks(costs, rows, offsets, len(codebooks), steps) / origin.scale
+
+    def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
+        """log sum_m exp(row . weights[s, m] + biases[s, m]): (N, K), (S, M, K), (S, M) -> (N, S).
+
+        With `offsets` they are summed over each sequence, giving (U, S). Biases must be finite.
+        """
+
+        def costs(speakers: slice, frames: slice) -> Tensor:
+            return (weights[speakers] @ rows[frames].T + biases[speakers, :, None]).logsumexp(1)
+
+        return score_in_chunks(costs, rows, offsets, len(weights), _steps(rows, weights.shape[1]))
+
+    def lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> None:
+        """For each `active` speaker, fill in `cells` and move each codeword to its cell's mean, in place.
+
+        The frames are standardised (see `precision`). The codeword of an empty cell stays where it is.
+        """
+        size, width = codebooks.shape[1:]
+        device, chosen = codebooks.device, active.nonzero()[:, 0].cpu()
+        subset, room = frames.select(chosen), max(1, workspace(device) // max(size, width))
+        for group in subset.similar_lengths(room):
+            part, speakers = subset.select(group), chosen[group].to(device)
+            c = codebooks[speakers]
+            labels = torch.cat([_nearest(x, c) for x in part.padded().split(room, 1)], 1)
+            labels = labels[part.owners, part.positions]
+            cell = part.owners * size + labels
+            residuals = part.rows - c.flatten(0, 1)[cell]
+            counts = torch.bincount(cell, minlength=len(c) * size)
+            # Sorted and reduced, as atomic adds would not repeat exactly on a GPU.
+            sums = torch.segment_reduce(residuals[cell.argsort(stable=True)], "sum", lengths=counts, unsafe=True)
+            codebooks[speakers] = c + (sums / counts.clamp(min=1)[:, None]).view_as(c)
+            errors = residuals.square().sum(1)
+            where = ranges(frames.offsets[chosen[group]], part.lengths).to(device)
+            cells.labels[where], cells.errors[where] = labels.int(), errors
+            cells.counts[speakers] = counts.view(-1, size).int()
+            cells.totals[speakers] = part.with_rows(errors).reduce("sum")
+            cells.empty[speakers] = (counts.view(-1, size) == 0).sum(1).int()
+
+    def spread_out(self, frames: Ragged, draws: Tensor) -> Tensor:
+        """k-means++: the (S, M) frames that uniform `draws` (M,) pick, as places in their sequences."""
+        picks = torch.zeros(len(frames), len(draws), dtype=torch.int64, device=frames.rows.device)
+        for group in frames.similar_lengths(max(1, workspace(picks.device) // frames.rows.shape[1])):
+            part, speakers = frames.select(group), group.to(picks.device)
+            x, last = part.padded(), part.lengths.to(picks.device)[:, None] - 1
+            real = torch.arange(x.shape[1], device=x.device) <= last
+            weights, nearest = real.float(), torch.where(real, torch.inf, 0.0)
+            for m, draw in enumerate(draws.tolist()):
+                running = weights.double().cumsum(1)
+                pick = torch.searchsorted(running, running[:, -1:] * draw, right=True).minimum(last)
+                picks[speakers, m] = pick[:, 0]
+                codeword = x.take_along_dim(pick[..., None], 1)
+                weights = nearest = nearest.minimum((x - codeword).square().sum(2))
+        return picks
+
+    def autocorrelation(self, frames: Tensor, order: int) -> Tensor:
+        """Lags 0 to `order` of each frame, in float64: (N, samples) -> (N, order + 1)."""
+        x, length = frames.double(), frames.shape[1]
+        return torch.stack([(x[:, lag:] * x[:, : length - lag]).sum(1) for lag in range(order + 1)], 1)
+
+
+def _nearest(x: Tensor, c: Tensor) -> Tensor:
+    best, labels = torch.cdist(x, c).min(2)
+    close = (best.square().sum(1) < CLOSE_TO_ASSIGN * x.square().sum((1, 2))).nonzero()[:, 0]
+    labels[close] = torch.cdist(x[close], c[close], compute_mode=SUBTRACT).argmin(2)
+    return labels

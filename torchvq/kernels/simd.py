@@ -1,0 +1,236 @@
+"""Explicit vectors for Numba: a type of LANES floats, its operations, and the register-blocked product.
+
+Left to itself, LLVM vectorises well only at small, fixed widths. These run near the multiply-add peak
+at any width, from one compilation. Indices are flat and unchecked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import config, njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+_FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
+# LANES frames by BLOCK codewords of running sums fill half of the vector registers.
+LANES, BLOCK = (32, 8) if "+avx512f" in _FEATURES else (16, 4)
+
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_VECTOR, _INTS, _MASK = (ir.VectorType(element, LANES) for element in (_FLOAT, _INT, ir.IntType(1)))
+
+
+def compiled(function: Callable[..., Any], fastmath: bool = False) -> Any:
+    """A serial kernel that releases the interpreter lock, cached on disk where a folder is writable."""
+    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    try:
+        return njit(cache=True, no_cfunc_wrapper=True, **options)(function)
+    except RuntimeError:
+        return njit(**options)(function)
+
+
+# For the steps of a kernel, which Python never calls: leaving out the wrappers shortens compilation.
+step = njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, forceinline=True)
+
+
+class LanesType(types.Type):
+    pass
+
+
+lanes = LanesType("Lanes")
+
+
+@register_model(LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}")
+    return builder.call(function, arguments, **options)
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _INT(0))
+    return builder.shuffle_vector(single, single, _INTS(None))
+
+
+def _vector_at(builder: Any, data: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+
+
+def _first(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", _INTS(list(range(LANES))), _splat(builder, builder.trunc(count, _INT)))
+
+
+def _operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make `emit(builder, *values)` callable from Numba.
+
+    Arrays arrive as pointers, integers as int64, and a float as that value in every lane.
+    """
+
+    def lower(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.Array):
+            return context.make_array(kind)(context, builder, value).data
+        if isinstance(kind, types.Float):
+            return _splat(builder, context.cast(builder, value, kind, types.float32))
+        return context.cast(builder, value, kind, types.int64) if isinstance(kind, types.Integer) else value
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        @intrinsic
+        def operation(typing_context: Any, *arguments: Any) -> Any:
+            def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+                values = cgutils.unpack_tuple(builder, packed[0])
+                made = emit(builder, *(lower(context, builder, *pair) for pair in zip(arguments, values)))
+                return context.get_dummy_value() if result is types.none else made
+
+            return result(types.StarArgTuple.from_types(arguments)), generate
+
+        return operation
+
+    return decorate
+
+
+@_operation(lanes)
+def splat(builder: Any, value: Any) -> Any:
+    return value
+
+
+@_operation(lanes)
+def load(builder: Any, data: Any, index: Any) -> Any:
+    return builder.load(_vector_at(builder, data, index), align=4)
+
+
+@_operation(types.none)
+def store(builder: Any, data: Any, index: Any, value: Any) -> None:
+    builder.store(value, _vector_at(builder, data, index), align=4)
+
+
+@_operation(lanes)
+def load_first(builder: Any, data: Any, index: Any, count: Any) -> Any:
+    """`count` values, then zeros. Nothing past them is read."""
+    pointer, mask = _vector_at(builder, data, index), _first(builder, count)
+    return _call(builder, f"masked.load.v{LANES}f32.p0", _VECTOR, pointer, _INT(4), mask, _VECTOR(None))
+
+
+@_operation(lanes)
+def where_less(builder: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", left, right), chosen, otherwise)
+
+
+@_operation(lanes)
+def minimum(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+
+@_operation(lanes)
+def maximum(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+@_operation(types.boolean)
+def any_less(builder: Any, left: Any, right: Any) -> Any:
+    bits = builder.bitcast(builder.fcmp_ordered("<", left, right), ir.IntType(LANES))
+    return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+
+@_operation(types.float32)
+def total(builder: Any, value: Any) -> Any:
+    return _call(builder, f"vector.reduce.fadd.v{LANES}f32", _FLOAT, _FLOAT(-0.0), value, fastmath=("reassoc",))
+
+
+@_operation(lanes)
+def sqrt(builder: Any, value: Any) -> Any:
+    return _call(builder, f"sqrt.v{LANES}f32", _VECTOR, value)
+
+
+def _multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+    return _call(builder, f"fmuladd.v{LANES}f32", _VECTOR, left, right, addend)
+
+
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    value = _VECTOR([coefficients[-1]] * LANES)
+    for coefficient in reversed(coefficients[:-1]):
+        value = _multiply_add(builder, value, x, _VECTOR([coefficient] * LANES))
+    return value
+
+
+@_operation(lanes)
+def exp(builder: Any, x: Any) -> Any:
+    """e^x for x <= 0, to 3e-7. It never goes below e^-60, as subnormal numbers are slow."""
+    floor, rounder = _VECTOR([-60.0] * LANES), _VECTOR([1.5 * 2**23] * LANES)
+    x = builder.select(builder.fcmp_ordered(">", x, floor), x, floor)
+    # Adding `rounder` leaves the nearest integer to x / ln 2 in the low bits.
+    shifted = _multiply_add(builder, x, _VECTOR([1.4426950408889634] * LANES), rounder)
+    whole = builder.fsub(shifted, rounder)
+    rest = _multiply_add(builder, whole, _VECTOR([-0.6931471805599453] * LANES), x)
+    series = _polynomial(builder, rest, [1.0, 1.0, 1 / 2, 1 / 6, 1 / 24, 1 / 120, 1 / 720])
+    power = builder.shl(builder.bitcast(shifted, _INTS), _INTS([23] * LANES))
+    return builder.bitcast(builder.add(builder.bitcast(series, _INTS), power), _VECTOR)
+
+
+@_operation(lanes)
+def log(builder: Any, x: Any) -> Any:
+    """ln x for normal, positive x, to 2e-7."""
+    bits, one, shift = builder.bitcast(x, _INTS), _VECTOR([1.0] * LANES), _INTS([23] * LANES)
+    power = builder.ashr(builder.sub(bits, _INTS([0x3F3504F3] * LANES)), shift)  # The bits of sqrt(1/2).
+    rest = builder.bitcast(builder.sub(bits, builder.shl(power, shift)), _VECTOR)
+    z = builder.fdiv(builder.fsub(rest, one), builder.fadd(rest, one))
+    series = builder.fmul(z, _polynomial(builder, builder.fmul(z, z), [2.0, 2 / 3, 2 / 5, 2 / 7]))
+    return _multiply_add(builder, builder.sitofp(power, _VECTOR), _VECTOR([0.6931471805599453] * LANES), series)
+
+
+def _block(update: Callable[[Any, Any, Any, Any], Any]) -> Any:
+    """BLOCK running sums held in registers: sum_i = start[i], then `update(sum_i, tile[j], rows[i, j])` for all j.
+
+    Called as (tile, at, rows, at, stride, start, at, width). A tile is `width` vectors, one frame a lane.
+    """
+
+    @_operation(types.UniTuple(lanes, BLOCK))
+    def block(builder: Any, *arguments: Any) -> Any:
+        tile, tile_at, rows, rows_at, stride, start, start_at, width = arguments
+        number = width.type
+        starts = [builder.gep(start, [builder.add(start_at, number(i))]) for i in range(BLOCK)]
+        sums = [cgutils.alloca_once_value(builder, _splat(builder, builder.load(at))) for at in starts]
+        each = [builder.gep(rows, [builder.add(rows_at, builder.mul(stride, number(i)))]) for i in range(BLOCK)]
+        builder.assume(builder.icmp_signed(">", width, number(0)))
+        with cgutils.for_range(builder, width) as loop:
+            at = builder.add(tile_at, builder.mul(loop.index, number(LANES)))
+            x = builder.load(_vector_at(builder, tile, at), align=4)
+            for running, row in zip(sums, each):
+                value = _splat(builder, builder.load(builder.gep(row, [loop.index])))
+                builder.store(update(builder, builder.load(running), x, value), running)
+        return cgutils.pack_array(builder, [builder.load(running) for running in sums])
+
+    return block
+
+
+def _add_square(builder: Any, running: Any, x: Any, value: Any) -> Any:
+    difference = builder.fsub(x, value)
+    return _multiply_add(builder, difference, difference, running)
+
+
+def _add_magnitude(builder: Any, running: Any, x: Any, value: Any) -> Any:
+    return builder.fadd(running, _call(builder, f"fabs.v{LANES}f32", _VECTOR, builder.fsub(x, value)))
+
+
+products = _block(lambda builder, running, x, value: _multiply_add(builder, x, value, running))
+squared_differences = _block(_add_square)
+absolute_differences = _block(_add_magnitude)
+
+
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    operation = _operation(lanes)(lambda builder, left, right: getattr(builder, instruction)(left, right))
+
+    @overload(symbol, inline="always")
+    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature to the lambda's.
+        return (lambda left, right: operation(left, right)) if lanes in (left, right) else None
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -1,0 +1,14 @@
+"""Input past these is refused at once. All are well above real use."""
+
+CODEBOOK_SIZE = 65_536
+FEATURE_WIDTH = 128
+FILTERS = 256
+FRAME_MS = 200
+ITERATIONS = 10_000
+SPEAKERS = 1_000_000
+
+LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
+CHANNELS = 64
+HOURS = 24
+# A recording needs this much speech, after silence removal, to be used.
+LEAST_SPEECH_SECONDS = 0.05

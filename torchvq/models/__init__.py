@@ -1,0 +1,8 @@
+"""Speaker models. They see frames only: never a path, a name or a config."""
+
+from torchvq.models.base import SpeakerModels, Trainer
+from torchvq.models.codebooks import LBG, KMeans
+
+__all__ = ["TRAINERS", "SpeakerModels", "Trainer"]
+
+TRAINERS: dict[str, type[Trainer]] = {trainer.name: trainer for trainer in (LBG, KMeans)}

@@ -1,0 +1,79 @@
+"""What every kind of model is: a trainer of frozen settings, and the stacked tensors that it returns."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from torchvq import limits
+from torchvq.errors import require_range
+from torchvq.kernels import Kernels
+from torchvq.ragged import Speech
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class SpeakerModels(ABC):
+    """Every tensor field has speakers on its first axis. `shared` holds what is common to all of them."""
+
+    shared: Tensors = field(default_factory=dict, kw_only=True)
+
+    @abstractmethod
+    def score(self, trials: Speech, kernels: Kernels) -> Tensor:
+        """(U, S), higher for a better match, and per frame, so that long and short trials compare."""
+
+    @property
+    def stacked(self) -> Tensors:
+        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
+
+    def __len__(self) -> int:
+        return len(next(iter(self.stacked.values())))
+
+    def select(self, speakers: Tensor | slice) -> Self:
+        return self._replace({name: tensor[speakers] for name, tensor in self.stacked.items()})
+
+    def concatenate(self, others: Sequence[Self]) -> Self:
+        """These speakers, then the others', who must have the same shared parts."""
+        parts = [models.stacked for models in (self, *others)]
+        return self._replace({name: torch.cat([part[name] for part in parts]) for name in parts[0]}) if others else self
+
+    def to(self, device: torch.device) -> Self:
+        shared = {name: tensor.to(device) for name, tensor in self.shared.items()}
+        return self._replace({"shared": shared} | {name: tensor.to(device) for name, tensor in self.stacked.items()})
+
+    def _replace(self, changes: dict[str, Any]) -> Self:
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Trainer(ABC):
+    """`size` is the codewords or components of one speaker."""
+
+    name: ClassVar[str]
+    loss: ClassVar[str]  # What `fit` lowers.
+
+    size: int
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_range("codebook", self.size, 1, limits.CODEBOOK_SIZE)
+        require_range("seed", self.seed, 0, 2**63 - 1)
+
+    def fit_shared(self, speech: Speech, kernels: Kernels) -> Tensors:
+        """The parts that all speakers have in common, such as a whitening. Most models have none."""
+        return {}
+
+    @abstractmethod
+    def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> SpeakerModels:
+        """One model for each group of `speech`. Appends each speaker's loss per frame, (S,), at every step."""
+
+    @abstractmethod
+    def restore(self, stacked: Tensors, shared: Tensors) -> SpeakerModels:
+        """The models whose tensors were stored."""

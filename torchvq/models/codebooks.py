@@ -1,0 +1,82 @@
+"""Vector quantization: a speaker is a codebook, and a trial's score is minus its mean distortion."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from torchvq import limits
+from torchvq.errors import require_choice, require_range
+from torchvq.kernels import Kernels
+from torchvq.kernels.precision import Origin
+from torchvq.models.base import SpeakerModels, Tensors, Trainer
+from torchvq.models.lloyd import Lloyd
+from torchvq.ragged import Speech
+
+
+@dataclass(frozen=True, eq=False)
+class Codebooks(SpeakerModels):
+    codewords: Tensor  # (S, M, d)
+
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin.of(self.codewords)
+
+    def score(self, trials: Speech, kernels: Kernels) -> Tensor:
+        frames = trials.joined
+        distortions = kernels.distances(frames.rows, frames.offsets, self.codewords, self.origin)
+        return distortions.div_(-frames.lengths.to(distortions)[:, None])
+
+
+@dataclass(frozen=True)
+class CodebookTrainer(Trainer):
+    loss = "mean_squared_distortion"
+
+    size: int = 256
+    iterations: int = 20
+    tolerance: float = 1e-3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("model.iterations", self.iterations, 1, limits.ITERATIONS)
+        require_range("model.tolerance", self.tolerance, 0, 1)
+
+    @abstractmethod
+    def codewords(self, lloyd: Lloyd) -> Tensor: ...
+
+    def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> Codebooks:
+        lloyd = Lloyd(speech.joined, kernels, self.iterations, self.tolerance)
+        models = self.restore({"codewords": self.codewords(lloyd)}, shared)
+        losses += lloyd.losses
+        return models
+
+    def restore(self, stacked: Tensors, shared: Tensors) -> Codebooks:
+        return Codebooks(stacked["codewords"], shared=shared)
+
+
+@dataclass(frozen=True)
+class LBG(CodebookTrainer):
+    name = "lbg"
+
+    def codewords(self, lloyd: Lloyd) -> Tensor:
+        return deque(lloyd.lbg(self.size), maxlen=1)[0]
+
+
+@dataclass(frozen=True)
+class KMeans(CodebookTrainer):
+    name = "kmeans"
+
+    iterations: int = 100
+    tolerance: float = 1e-4
+    start: str = "kmeans++"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("model.start", self.start, ("kmeans++", "random"))
+
+    def codewords(self, lloyd: Lloyd) -> Tensor:
+        return lloyd.kmeans(self.size, self.start, self.seed)

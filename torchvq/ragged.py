@@ -1,0 +1,155 @@
+"""Sequences of different lengths: packed rows and offsets, with no padding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def offsets_of(lengths: Tensor | Sequence[int]) -> Tensor:
+    return torch.nn.functional.pad(torch.as_tensor(lengths, dtype=torch.int64, device="cpu").cumsum(0), (1, 0))
+
+
+def spans(offsets: Tensor, budget: int) -> Iterator[slice]:
+    """Runs of whole sequences with at most `budget` rows. A longer sequence is a run of its own."""
+    edges, start = offsets.numpy(), 0
+    while start < len(edges) - 1:
+        stop = max(start + 1, int(np.searchsorted(edges, edges[start] + budget, "right")) - 1)
+        yield slice(start, stop)
+        start = stop
+
+
+def ranges(starts: Tensor, lengths: Tensor) -> Tensor:
+    """`arange(start, start + length)` for each pair, joined."""
+    offsets = offsets_of(lengths).numpy()
+    # NumPy, because torch's repeat_interleave is several times slower on the CPU.
+    return torch.from_numpy(np.repeat(starts.numpy() - offsets[:-1], lengths.numpy()) + np.arange(offsets[-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """Sequence u is `rows[offsets[u]:offsets[u + 1]]`. The offsets always stay on the CPU."""
+
+    rows: Tensor
+    offsets: Tensor
+
+    @staticmethod
+    def pack(sequences: Tensor | Sequence[Tensor]) -> Ragged:
+        if isinstance(sequences, Tensor):
+            return Ragged(sequences.flatten(0, 1), offsets_of([sequences.shape[1]] * len(sequences)))
+        return Ragged(torch.cat(list(sequences)), offsets_of([len(rows) for rows in sequences]))
+
+    @staticmethod
+    def concatenate(parts: Sequence[Ragged]) -> Ragged:
+        if len(parts) == 1:
+            return parts[0]
+        return Ragged(torch.cat([p.rows for p in parts]), offsets_of(torch.cat([p.lengths for p in parts])))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.rows.split(self.lengths.tolist()))
+
+    @cached_property
+    def lengths(self) -> Tensor:
+        return self.offsets.diff()
+
+    @cached_property
+    def device_offsets(self) -> Tensor:
+        return self.offsets.to(self.rows.device)
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """The sequence of each row: (N,), on the rows' device."""
+        return torch.from_numpy(np.repeat(np.arange(len(self)), self.lengths.numpy())).to(self.rows.device)
+
+    @property
+    def positions(self) -> Tensor:
+        """The place of each row in its sequence: (N,), on the rows' device."""
+        return ranges(torch.zeros_like(self.lengths), self.lengths).to(self.rows.device)
+
+    def with_rows(self, rows: Tensor) -> Ragged:
+        return Ragged(rows, self.offsets)
+
+    def select(self, which: Tensor | slice) -> Ragged:
+        """Whole sequences, by index or by a slice (which copies nothing)."""
+        if isinstance(which, slice):
+            start, stop, _ = which.indices(len(self))
+            edges = self.offsets[start : stop + 1]
+            return Ragged(self.rows[int(edges[0]) : int(edges[-1])], edges - edges[0])
+        which = which.cpu()
+        return self.excerpts(self.offsets[which], self.lengths[which])
+
+    def excerpts(self, starts: Tensor, lengths: Tensor) -> Ragged:
+        """New sequences, each a run of rows."""
+        return Ragged(self.rows.index_select(0, ranges(starts, lengths).to(self.rows.device)), offsets_of(lengths))
+
+    def filter(self, keep: Tensor) -> Ragged:
+        """The same sequences, less the rows where `keep` is false."""
+        kept = keep.nonzero()[:, 0]
+        return Ragged(self.rows.index_select(0, kept), torch.searchsorted(kept.cpu(), self.offsets))
+
+    def reduce(self, how: str) -> Tensor:
+        """The "sum", "mean" or "max" of each sequence, in a fixed order on every device: (U, ...)."""
+        return torch.segment_reduce(self.rows, how, offsets=self.device_offsets, unsafe=True)
+
+    def padded(self, value: float | None = None) -> Tensor:
+        """(U, longest, ...), filled with `value` or each sequence's last row. See `similar_lengths`."""
+        edges = self.device_offsets[:, None]
+        places = edges[:-1] + torch.arange(int(self.lengths.max()), device=edges.device)
+        out = self.rows.index_select(0, places.minimum(edges[1:] - 1).clamp_(min=0).flatten()).unflatten(
+            0, places.shape
+        )
+        if value is not None:
+            out[places >= edges[1:]] = value
+        return out
+
+    def similar_lengths(self, budget: int) -> Iterator[Tensor]:
+        """Indices of sequences that pad to at most `budget` rows together, and to at most twice their own."""
+        lengths, order = self.lengths.sort(descending=True, stable=True)
+        descending, start = lengths.numpy(), 0
+        while start < len(order):
+            longest = max(1, int(descending[start]))
+            alike = int(np.searchsorted(-descending, -(longest // 2), "right"))
+            stop = max(start + 1, min(start + budget // longest, alike))
+            yield order[start:stop]
+            start = stop
+
+
+@dataclass(frozen=True, eq=False)
+class Speech:
+    """The frames of recordings, grouped by speaker or by trial.
+
+    Group g holds recordings `groups[g]` to `groups[g + 1]`.
+    """
+
+    recordings: Ragged
+    groups: Tensor
+
+    @staticmethod
+    def ungrouped(recordings: Ragged) -> Speech:
+        return Speech(recordings, torch.arange(len(recordings) + 1))
+
+    def __len__(self) -> int:
+        return len(self.groups) - 1
+
+    @cached_property
+    def joined(self) -> Ragged:
+        """One sequence for each group."""
+        return Ragged(self.recordings.rows, self.recordings.offsets[self.groups])
+
+    def with_rows(self, rows: Tensor) -> Speech:
+        return Speech(self.recordings.with_rows(rows), self.groups)
+
+    def select(self, which: Tensor | slice) -> Speech:
+        members = Ragged(torch.arange(len(self.recordings)), self.groups).select(which)
+        if isinstance(which, slice):
+            first = int(self.groups[which.indices(len(self))[0]])
+            return Speech(self.recordings.select(slice(first, first + len(members.rows))), members.offsets)
+        return Speech(self.recordings.select(members.rows), members.offsets)

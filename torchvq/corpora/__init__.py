@@ -1,0 +1,76 @@
+"""Layouts of speech corpora. Readers return metadata only, and nothing downstream knows the layout."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchvq import limits
+from torchvq.corpora.corpus import Corpus, Recording
+from torchvq.corpora.folders import read_folder
+from torchvq.corpora.kaldi import read_kaldi
+from torchvq.corpora.librispeech import read_librispeech
+from torchvq.corpora.manifest import read_manifest
+from torchvq.corpora.timit import read_timit
+from torchvq.errors import TorchVQError, require_choice, require_range
+
+READERS = {"folder": read_folder, "timit": read_timit, "kaldi": read_kaldi, "csv": read_manifest}
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    name: str = "synthetic"
+    root: str | None = None
+    join: int = 1
+    test_share: float = 0.3
+    speakers: int | None = None
+    channel: int | None = None
+    seed: int = 0
+    subset: str | None = None
+    download: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("data", self.name, ("synthetic", "librispeech", *READERS))
+        require_range("data.join", self.join, 1, 10_000)
+        require_range("data.test_share", self.test_share, 0, 0.99)
+        require_range("data.seed", self.seed, 0, 2**63 - 1)
+        if self.speakers is not None:
+            require_range("data.speakers", self.speakers, 1, limits.SPEAKERS)
+        if self.channel is not None:
+            require_range("data.channel", self.channel, 1, limits.CHANNELS)
+        if self.name == "synthetic" and self.root:
+            raise TorchVQError("data.root is set, but data=synthetic reads no files: add data=folder or another layout")
+        if self.name != "synthetic" and not self.root:
+            raise TorchVQError(f"data={self.name} needs a path: add data.root=PATH")
+        if self.name != "librispeech" and (self.download or self.subset):
+            raise TorchVQError("data.download and data.subset are for LibriSpeech: add data=librispeech")
+
+    @property
+    def description(self) -> str:
+        return f"{self.name} {self.root}" if self.root else "synthetic voices"
+
+    def read(self) -> Corpus:
+        """The corpus, not yet split. With `speakers`, only that many, the first by name."""
+        if self.root is None:
+            return _synthetic(self.speakers or 50, self.seed)
+        root = Path(os.path.expanduser(self.root)).absolute()
+        if not (self.download or os.path.exists(root)):
+            raise TorchVQError(f"data.root={self.root} does not exist: check the path")
+        if self.name == "librispeech":
+            corpus = read_librispeech(root, self.subset, self.download)
+        else:
+            corpus = READERS[self.name](root)
+        parts = (corpus.enroll, corpus.test, corpus.unassigned)
+        names = set(sorted({recording.speaker for part in parts for recording in part})[: self.speakers])
+        if not names:
+            raise TorchVQError(f"data.root={self.root} lists no recordings: add some")
+        return Corpus(*([recording for recording in part if recording.speaker in names] for part in parts))
+
+
+def _synthetic(speakers: int, seed: int) -> Corpus:
+    from torchvq.corpora.synthetic import RECORDINGS_TO_ENROLL, RECORDINGS_TO_TEST, SyntheticRecording
+
+    def recordings(takes: range) -> list[Recording]:
+        return [Recording(f"synthetic-{v:04}", SyntheticRecording(seed, v, t)) for v in range(speakers) for t in takes]
+
+    takes = range(RECORDINGS_TO_ENROLL + RECORDINGS_TO_TEST)
+    return Corpus(recordings(takes[:RECORDINGS_TO_ENROLL]), recordings(takes[RECORDINGS_TO_ENROLL:]))

@@ -1,0 +1,65 @@
+"""What every layout is read into: who speaks in which recording, and on which side of the split."""
+
+from __future__ import annotations
+
+import hashlib
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torchvq.audio import Source
+
+
+def speaker_name(typed: str) -> str:
+    """As typed, but composed and decomposed accents are one spelling."""
+    return unicodedata.normalize("NFC", typed)
+
+
+class Recording(NamedTuple):
+    speaker: str
+    source: Source
+    sitting: str = ""  # A chapter or video. A split keeps one sitting on one side where it can.
+
+
+class Trial(NamedTuple):
+    speaker: str
+    sources: list[Source]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    enroll: list[Recording] = field(default_factory=list)
+    test: list[Recording] = field(default_factory=list)
+    unassigned: list[Recording] = field(default_factory=list)
+
+    def split(self, test_share: float, seed: int) -> Corpus:
+        """Deal each speaker's unassigned recordings to the two sides. A lone recording is enrolled."""
+        enroll, test = list(self.enroll), list(self.test)
+        for speaker, recordings in group(self.unassigned, lambda recording: recording.speaker).items():
+            units = list(group(recordings, lambda recording: recording.sitting).values())
+            if len(units) == 1:
+                units = [[recording] for recording in recordings]
+            # Hashes, so that the split depends on neither other speakers, the folder's path nor a library.
+            order = sorted(range(len(units)), key=lambda i: hashlib.sha256(ascii((seed, speaker, i)).encode()).digest())
+            count = min(len(units) - 1, max(1, round(test_share * len(units)))) if test_share else 0
+            test += [recording for i in sorted(order[:count]) for recording in units[i]]
+            enroll += [recording for i in sorted(order[count:]) for recording in units[i]]
+        return Corpus(enroll, test)
+
+
+def group(recordings: Iterable[Recording], key: Callable[[Recording], str]) -> dict[str, list[Recording]]:
+    groups = defaultdict(list)
+    for recording in recordings:
+        groups[key(recording)].append(recording)
+    return dict(sorted(groups.items()))
+
+
+def join_trials(recordings: Iterable[Recording], join: int) -> list[Trial]:
+    """Each speaker's recordings, `join` at a time. The last trial of a speaker may have fewer."""
+    return [
+        Trial(speaker, [recording.source for recording in own[start : start + join]])
+        for speaker, own in group(recordings, lambda recording: recording.speaker).items()
+        for start in range(0, len(own), join)
+    ]

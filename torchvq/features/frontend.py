@@ -1,0 +1,64 @@
+"""The feature sets, and the front end that turns a batch of waveforms into frames of one of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchvq.errors import require_choice, require_range
+from torchvq.features.framing import Framing, drop_silence
+from torchvq.features.lpc import LPC
+from torchvq.features.mfcc import MFCC
+from torchvq.kernels import Compute
+from torchvq.ragged import Ragged
+
+# A feature set is a signed sum of the transforms in `FrontEnd`.
+FEATURES: dict[str, dict[str, int]] = {
+    "mfcc": {"mfcc": 1},
+    "lpc": {"lpc": 1},
+    "mfcc_plus_lpc": {"mfcc": 1, "lpc": 1},
+    "mfcc_minus_lpc": {"mfcc": 1, "lpc": -1},
+}
+
+
+@dataclass(frozen=True)
+class FeatureSettings:
+    """The defaults are the first paper's."""
+
+    name: str = "mfcc_minus_lpc"
+    width: int = 12
+    sample_rate: int = 8000
+    frame_ms: float = 30
+    hop_ms: float = 20
+    filters: int = 19
+    silence: float = 0.12  # Frames under this share of their recording's mean energy are dropped.
+
+    def __post_init__(self) -> None:
+        require_choice("feature", self.name, FEATURES)
+        require_range("feature.silence", self.silence, 0, 1)
+
+    @property
+    def frames_per_second(self) -> float:
+        return 1000 / self.hop_ms
+
+
+class FrontEnd:
+    def __init__(self, settings: FeatureSettings, compute: Compute) -> None:
+        self.settings, self.compute, (device, backend) = settings, compute, compute
+        rate, width, frame = settings.sample_rate, settings.width, (settings.frame_ms, settings.hop_ms)
+        makers: dict[str, Callable[[], MFCC | LPC]] = {
+            "mfcc": lambda: MFCC(rate, width, settings.filters, *frame),
+            "lpc": lambda: LPC(rate, width, *frame, backend),
+        }
+        self.framing = Framing(rate, *frame).to(device)
+        self.terms = [(sign, makers[name]().to(device)) for name, sign in FEATURES[settings.name].items()]
+
+    def __call__(self, waveforms: Sequence[Tensor]) -> Ragged:
+        """Mono waveforms at the settings' rate -> the (T, d) frames of each that are not silent."""
+        grid, rows = self.framing.grid(waveforms)
+        rows = drop_silence(grid, rows, self.settings.silence)
+        return rows.with_rows(self.framing.map(self._combine, grid, rows.rows, self.settings.width))
+
+    def _combine(self, frames: Tensor) -> Tensor:
+        return torch.stack([sign * transform.of_frames(frames) for sign, transform in self.terms]).sum(0)

@@ -1,0 +1,2 @@
+# data.root is a CSV file with the columns path, speaker and, optionally, split.
+name: csv

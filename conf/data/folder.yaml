@@ -1,0 +1,2 @@
+# <speaker>/..., or enroll/ and test/ folders of that form.
+name: folder

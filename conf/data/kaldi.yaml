@@ -1,0 +1,2 @@
+# wav.scp, utt2spk and, optionally, segments.
+name: kaldi

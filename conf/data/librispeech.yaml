@@ -1,0 +1,2 @@
+# Tests come from other chapters, where a speaker has them.
+name: librispeech

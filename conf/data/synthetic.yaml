@@ -1,0 +1,3 @@
+# Seeded source-filter voices. They need no download.
+name: synthetic
+speakers: 50

@@ -1,0 +1,1 @@
+name: mfcc_minus_lpc

@@ -1,0 +1,4 @@
+name: kmeans
+start: kmeans++  # or random
+iterations: 100
+tolerance: 1e-4  # stop once a step gains less than this share

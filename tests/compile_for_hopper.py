@@ -1,0 +1,39 @@
+"""Compile every launch that the CUDA back end makes for sm_90, which needs no GPU."""
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import JITFunction, mangle_type
+
+from torchvq.kernels.cuda import CudaKernels
+from torchvq.kernels.precision import Origin
+from torchvq.kernels.reference import Cells
+from torchvq.ragged import Ragged
+
+SHARED_MEMORY = 64 * 1024  # What the smallest GPUs that Triton supports can give one program.
+
+
+def compile_instead(program, *arguments, grid, warmup, **options):
+    values = dict(zip(program.arg_names, arguments)) | options
+    constants = {p.name: values[p.name] for p in program.params if p.is_constexpr}
+    signature = {name: "constexpr" if name in constants else mangle_type(values[name]) for name in program.arg_names}
+    aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if kind[0] == "*"}
+    settings = {key: value for key, value in options.items() if key.startswith("num_")}
+    source = ASTSource(program, signature, constants, aligned)
+    binary = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=settings)
+    assert binary.asm["cubin"] and binary.metadata.shared <= SHARED_MEMORY, binary.metadata.shared
+    if "HEAD" in constants and not constants.get("CITYBLOCK"):
+        assert "wgmma" in binary.asm["ptx"], "scoring must run on the matrix units"
+    print(program.__name__, constants)
+
+
+JITFunction.run = compile_instead
+kernels = CudaKernels()
+for width, size in ((12, 256), (70, 5)):
+    frames, models = Ragged.pack(torch.randn(2, 300, width)), torch.randn(2, size, width)
+    kernels.distances(frames.rows, frames.offsets, models, Origin.of(models))
+    kernels.log_sum_exp(frames.rows, frames.offsets, models, models[..., 0])
+    kernels.lloyd_step(frames, models, torch.ones(2, dtype=torch.bool), Cells.allocate(frames, size))
+kernels.distances(frames.rows, None, models, Origin.of(models), cityblock=True)
+kernels.autocorrelation(frames.rows, 12)

@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import Phase, settings
+
+from support import Finished
+from torchvq.app.cli import main
+from torchvq.kernels import choose_kernels
+
+settings.register_profile(
+    "quick", max_examples=20, deadline=None, derandomize=True, database=None, phases=[Phase.generate]
+)
+settings.load_profile("quick")
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "TORCHVQ_DATA" not in os.environ:
+        pytest.skip("needs real speech: set TORCHVQ_DATA")
+    return Path(os.environ["TORCHVQ_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session", params=["torch", "numba", "triton"])
+def backend(request):
+    """Kernels and their device. Without a GPU, Triton's programs run in its interpreter."""
+    if request.param != "triton":
+        cpu = torch.device("cpu")
+        return choose_kernels(cpu, "torch" if request.param == "torch" else "auto"), cpu
+    pytest.importorskip("triton")
+    from torchvq.kernels.cuda import CudaKernels
+
+    return CudaKernels(), torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs `torchvq` in this process, in an empty folder, and returns its status and both outputs."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        return Finished(stopped.value.code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,151 @@
+"""Each primitive, on each back end, against a naive float64 formula."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from support import random
+from torchvq.kernels import Kernels, choose_kernels, reference
+from torchvq.kernels.precision import Origin
+from torchvq.kernels.reference import Cells
+from torchvq.ragged import Ragged
+
+lengths = st.lists(st.integers(0, 150), min_size=1, max_size=3).filter(any)
+widths = st.sampled_from([1, 2, 11, 12, 16, 31, 33, 70])
+
+
+def naive_distances(rows, codebooks, p=2):
+    return (rows.double()[:, None, None] - codebooks.double()).norm(p, dim=3).amin(2)
+
+
+def distances(backend, rows, offsets, codebooks, **options):
+    kernels, device = backend
+    codebooks = codebooks.to(device)
+    return kernels.distances(rows.to(device), offsets, codebooks, Origin.of(codebooks), **options).cpu().double()
+
+
+@given(lengths, widths, st.integers(1, 70), st.sampled_from([0, 500, -1e5]), st.sampled_from([1, 1e-25, 1e25]))
+def test_distortion_at_any_shape_offset_and_scale(backend, lengths, width, size, offset, scale):
+    frames = Ragged.pack([(random(u, n, width) + offset) * scale for u, n in enumerate(lengths)])
+    codebooks = (random(9, 3, size, width) + offset) * scale
+    expected = frames.with_rows(naive_distances(frames.rows, codebooks)).reduce("sum")
+    assert_close(distances(backend, frames.rows, frames.offsets, codebooks), expected, rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("cityblock", [False, True])
+def test_distances_of_single_frames(backend, cityblock):
+    rows, codebooks = random(0, 140, 12), random(1, 3, 21, 12)
+    expected = naive_distances(rows, codebooks, 1 if cityblock else 2)
+    assert_close(distances(backend, rows, None, codebooks, cityblock=cityblock), expected, rtol=1e-5, atol=0)
+
+
+def test_frames_on_or_near_codewords_of_far_apart_speakers(backend):
+    codebooks = random(0, 3, 40, 12) + 1e4 * random(1, 3, 1, 12)
+    rows = torch.cat([codebooks[0], codebooks[1] + 0.01 * random(2, 40, 12)])
+    assert_close(distances(backend, rows, None, codebooks), naive_distances(rows, codebooks), rtol=1e-5, atol=0)
+
+
+def test_one_huge_frame_does_not_blur_the_others(backend):
+    rows, codebooks = random(0, 50, 12), random(1, 2, 16, 12)
+    rows[0] *= 1e7
+    assert_close(distances(backend, rows, None, codebooks), naive_distances(rows, codebooks), rtol=1e-5, atol=0)
+
+
+def test_sequences_that_cross_chunks(backend, monkeypatch):
+    monkeypatch.setattr(reference, "workspace", lambda device: 20_000)
+    monkeypatch.setattr(sys.modules[type(backend[0]).__module__], "workspace", reference.workspace, raising=False)
+    frames = Ragged.pack([random(u, n, 30) for u, n in enumerate([5, 0, 2500, 1, 700, 0])])
+    codebooks = random(9, 2, 16, 30)
+    expected = frames.with_rows(naive_distances(frames.rows, codebooks)).reduce("sum")
+    assert_close(distances(backend, frames.rows, frames.offsets, codebooks), expected, rtol=1e-5, atol=0)
+
+
+def test_threads_share_a_large_job():
+    frames, codebooks = Ragged.pack([random(u, 1 + 37 * u, 12) for u in range(30)]), random(9, 50, 64, 12)
+    cpu = torch.device("cpu")
+    for offsets in (frames.offsets, None):
+        fused, plain = (distances((k, cpu), frames.rows, offsets, codebooks) for k in (choose_kernels(cpu), Kernels()))
+        assert_close(fused, plain, rtol=2e-5, atol=0)
+
+
+@given(lengths, widths, st.integers(1, 70), st.sampled_from([0.1, 1, 30]), st.booleans())
+def test_log_sum_exp(backend, lengths, width, size, scale, summed):
+    kernels, device = backend
+    frames = Ragged.pack([random(u, n, width) * scale for u, n in enumerate(lengths)])
+    weights, biases = random(8, 2, size, width), random(9, 2, size) * 10 - 200 * max(1, scale)
+    expected = (torch.einsum("nk,smk->nsm", frames.rows.double(), weights.double()) + biases).logsumexp(2)
+    expected = frames.with_rows(expected).reduce("sum") if summed else expected
+    offsets = frames.offsets if summed else None
+    actual = kernels.log_sum_exp(frames.rows.to(device), offsets, weights.to(device), biases.to(device))
+    assert_close(actual.cpu().double(), expected, rtol=1e-5, atol=0)
+
+
+@given(st.lists(st.integers(1, 150), min_size=2, max_size=3), widths, st.integers(1, 70), st.sampled_from([1, 1e-4]))
+def test_lloyd_step(backend, lengths, width, size, spread):
+    kernels, device = backend
+    frames = Ragged.pack([(random(u, n, width) * spread / 5 + 0.3).to(device) for u, n in enumerate(lengths)])
+    before = (random(9, len(lengths), size, width) * spread / 5 + 0.3).to(device)
+    after, cells = before.clone(), Cells.allocate(frames, size)
+    kernels.lloyd_step(frames, after, torch.arange(len(lengths), device=device) != 0, cells)
+    assert torch.equal(after[0], before[0])
+    for s, (x, labels) in list(enumerate(zip(frames, frames.with_rows(cells.labels.long()))))[1:]:
+        squares = (x.double()[:, None] - before[s]).square().sum(2)
+        chosen = squares[torch.arange(len(x)), labels]
+        assert chosen.sum() <= squares.amin(1).sum() * (1 + 1e-4)
+        assert_close(cells.totals[s].double(), chosen.sum(), rtol=1e-5, atol=0)
+        assert cells.counts[s].tolist() == labels.bincount(minlength=size).tolist()
+        assert cells.empty[s] == size - len(labels.unique())
+        means = [x[labels == m].double().mean(0) if m in labels else before[s, m].double() for m in range(size)]
+        assert_close(after[s].double(), torch.stack(means), rtol=0, atol=2e-7)
+
+
+def test_kmeans_plus_plus_picks_by_squared_distance(backend):
+    kernels, device = backend
+    frames, draws = (
+        Ragged.pack([random(u, n, 5).to(device) for u, n in enumerate([100, 33, 64])]),
+        np.linspace(0, 0.99, 9),
+    )
+    for x, picks in zip(frames, kernels.spread_out(frames, torch.from_numpy(draws[::-1].copy())).tolist()):
+        weights = np.ones(len(x))
+        for m, draw in enumerate(draws[::-1]):
+            assert picks[m] == np.searchsorted(weights.cumsum(), draw * weights.sum(), "right")
+            weights = naive_distances(x, x[None, picks[: m + 1]])[:, 0].square().cpu().numpy()
+
+
+@given(st.integers(1, 20), st.integers(20, 250), st.integers(1, 14))
+def test_autocorrelation(backend, count, length, order):
+    kernels, device = backend
+    frames = random(0, count, length)
+    expected = np.stack([np.correlate(x, x, "full")[length - 1 :][: order + 1] for x in frames.double().numpy()])
+    np.testing.assert_allclose(kernels.autocorrelation(frames.to(device), order).cpu(), expected, atol=1e-10)
+
+
+def run_script(name, **environment):
+    inherited = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    done = subprocess.run([sys.executable, *name], env=inherited | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_triton_programs_compile_for_hopper():
+    pytest.importorskip("triton")
+    assert "log_sum_exp" in run_script([Path(__file__).with_name("compile_for_hopper.py")])
+
+
+def test_numba_kernels_on_a_processor_without_wide_vectors(tmp_path):
+    arguments = ["-m", "pytest", "-q", __file__, "-k", "numba and not without_wide"]
+    assert "passed" in run_script(arguments, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path))
+
+
+def test_cuda_without_triton_says_so(monkeypatch, caplog):
+    monkeypatch.setattr("torchvq.kernels.find_spec", lambda name: None)
+    assert choose_kernels.__wrapped__(torch.device("cuda")).name == "torch"
+    assert "Triton is not installed" in caplog.text

@@ -1,0 +1,3 @@
+from torchvq.app.cli import main
+
+main()

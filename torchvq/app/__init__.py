@@ -1,0 +1,1 @@
+"""Command line, Hydra, reports and TensorBoard: the only code that prints or sees a config."""

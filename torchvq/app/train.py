@@ -1,0 +1,86 @@
+"""Train a model of every speaker in a corpus, and store it as a run."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from torch import Tensor
+
+from torchvq.app import board
+from torchvq.app.config import Job, cache_of, compose_jobs, compute_of, data_of, recipe_of
+from torchvq.app.escaping import for_terminal
+from torchvq.app.runs import SWEEP, Run, new_folder, sweep_label, write_json
+from torchvq.app.terminal import duration, note, progress
+from torchvq.corpora.corpus import Recording
+from torchvq.errors import TorchVQError, UnusableAudio
+from torchvq.features.extraction import Extractor
+from torchvq.features.frontend import FrontEnd
+from torchvq.gallery import storage
+from torchvq.gallery.kept import KeptSpeech, collect
+from torchvq.gallery.roster import Roster
+from torchvq.timing import Stopwatch
+
+
+def main(arguments: Sequence[str]) -> None:
+    # Every job's settings are checked before the first one starts.
+    trainings = [Training(job) for job in compose_jobs("train", arguments, __doc__)]
+    with new_folder(trainings[0].job.config["run"]) as folder:
+        if len(trainings) == 1:
+            trainings[0].run(folder)
+            return
+        names = [f"{number}_{sweep_label(training.job.swept)}" for number, training in enumerate(trainings)]
+        for name, training in zip(names, trainings):
+            with new_folder(folder / name) as inner:
+                training.run(inner)
+        write_json(folder / SWEEP, {"runs": names})
+
+
+def report_skipped(recordings: Sequence[Recording], kept: KeptSpeech, skipped: Sequence[UnusableAudio]) -> None:
+    for error in skipped:
+        note(f"skipped {error}")
+    if skipped:
+        note(f"Skipped {len(skipped)} of {len(recordings)} files.")
+    for name in sorted({recording.speaker for recording in recordings} - set(kept.names)):
+        note(f"Speaker {name} has no usable recording, and is not enrolled.")
+    if not kept.names:
+        raise TorchVQError("no enrollment file is usable: see the causes above")
+
+
+class Training:
+    def __init__(self, job: Job) -> None:
+        self.job, self.recipe, self.data = job, recipe_of(job.config), data_of(job.config)
+        self.compute, self.cache = compute_of(job.config), cache_of(job.config)
+        self.frontend = FrontEnd(self.recipe.feature, self.compute)
+
+    def run(self, folder: Path) -> None:
+        corpus = self.data.read().split(self.data.test_share, self.data.seed)
+        if not corpus.enroll:
+            raise TorchVQError(f"data.root={self.data.root} has test recordings only: add some to enroll")
+        stopwatch, skipped, run = Stopwatch(self.compute.device), list[UnusableAudio](), Run(folder)
+        with progress("features", len(corpus.enroll), "files") as bar:
+            extractor = Extractor(self.frontend, self.data.channel, self.cache, stopwatch, bar.update)
+            kept = collect(corpus.enroll, extractor, self.recipe.kept_frames, skipped.append)
+        report_skipped(corpus.enroll, kept, skipped)
+
+        curves: list[tuple[int, list[float]]] = []
+        with progress("training", len(kept.names), "speakers") as bar, stopwatch.stage("training"):
+
+            def observe(speakers: int, losses: list[Tensor]) -> None:
+                curves.append((speakers, [float(loss.mean()) for loss in losses]))
+                bar.update(speakers)
+
+            roster = Roster.fit(self.recipe, kept, self.compute, observe)
+
+        settings = {"codebook": self.recipe.model.size, "data": asdict(self.data), "swept": self.job.swept}
+        run.write_config(self.job.config | settings)
+        run.write_split(corpus)
+        write_json(folder / "training.json", {"seconds": stopwatch.seconds, "skipped": [str(e) for e in skipped]})
+        board.write_training(folder, self.recipe, curves, stopwatch.seconds)
+        storage.save(roster, run.gallery)  # Last, as it marks the run finished.
+        model, feature, seconds = self.recipe.model, self.recipe.feature, sum(stopwatch.seconds.values())
+        summary = (
+            f"Trained {len(kept.names)} speakers of {self.data.description} in {duration(seconds)}"
+            f" ({feature.name}, {model.name} {feature.width} x {model.size}, {self.compute.kernels.name} on"
+            f" {self.compute.device}): {folder}"
+        )
+        print(for_terminal(summary), flush=True)

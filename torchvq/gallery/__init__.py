@@ -1,0 +1,1 @@
+"""Names, a front end and models, and the decisions made with them."""

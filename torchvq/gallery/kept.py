@@ -1,0 +1,106 @@
+"""The bounded sample of each speaker's feature frames that a gallery keeps. It holds no audio.
+
+Models are trained on this sample alone, and it is held in a canonical order. So they depend on neither
+the order of enrollment nor the names of files, and a speaker can be extended without the earlier files.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchvq.corpora.corpus import Recording
+from torchvq.errors import UnusableAudio
+from torchvq.features.extraction import Extracted, Extractor
+from torchvq.ragged import Ragged, Speech, offsets_of
+
+# A speaker over the bound is thinned in runs of this many frames, which keeps neighbours together.
+RUN = 50
+
+
+@dataclass(frozen=True, eq=False)
+class KeptSpeech:
+    """Speakers are sorted by name, and their R recordings by digest. Everything is on the CPU."""
+
+    names: list[str]
+    speech: Speech  # float16, one group a speaker
+    digests: Tensor  # (R,) of each recording's decoded audio
+    heard: Tensor  # (R,) frames of speech in each recording, before thinning
+
+    @staticmethod
+    def of(speakers: Sequence[str], batch: Extracted, limit: int) -> KeptSpeech:
+        """The usable recordings of a batch. `speakers` names the speaker of each of its sources."""
+        usable = batch.frames.lengths.nonzero()[:, 0]
+        frames = Ragged(batch.frames.rows.half().cpu(), offsets_of(batch.frames.lengths[usable]))
+        return _arrange([speakers[i] for i in usable.tolist()], frames, batch.digests[usable], frames.lengths, limit)
+
+    @staticmethod
+    def merge(parts: Sequence[KeptSpeech], limit: int) -> KeptSpeech:
+        """A recording that one speaker has twice counts once."""
+        if len(parts) == 1:
+            return parts[0]
+        speakers = [part.names[owner] for part in parts for owner in part.by_speaker(part.heard).owners.tolist()]
+        frames = Ragged.concatenate([part.speech.recordings for part in parts])
+        digests, heard = torch.cat([part.digests for part in parts]), torch.cat([part.heard for part in parts])
+        return _arrange(speakers, frames, digests, heard, limit)
+
+    def by_speaker(self, values: Tensor) -> Ragged:
+        """One value a recording, as one sequence a speaker."""
+        return Ragged(values, self.speech.groups)
+
+    def select(self, speakers: Tensor) -> KeptSpeech:
+        digests, heard = (self.by_speaker(values).select(speakers).rows for values in (self.digests, self.heard))
+        return KeptSpeech([self.names[i] for i in speakers.tolist()], self.speech.select(speakers), digests, heard)
+
+    def for_training(self, speakers: Tensor | slice, device: torch.device) -> Speech:
+        """Float32 frames on `device`, without the recordings that were thinned away."""
+        speech = self.speech.select(speakers)
+        left = Ragged(speech.recordings.lengths, speech.groups).filter(speech.recordings.lengths > 0)
+        return Speech(Ragged(speech.recordings.rows.to(device).float(), offsets_of(left.rows)), left.offsets)
+
+
+def collect(
+    recordings: Sequence[Recording], extractor: Extractor, limit: int, skip: Callable[[UnusableAudio], object]
+) -> KeptSpeech:
+    """Read `recordings`, at least one, in bounded batches. `skip` is told of each unusable one."""
+    parts: list[KeptSpeech] = []
+    for span, batch in extractor.batches([[recording.source] for recording in recordings]):
+        for recording, cause in zip(recordings[span], batch.causes):
+            if cause:
+                skip(UnusableAudio(str(recording.source), cause))
+        parts.append(KeptSpeech.of([recording.speaker for recording in recordings[span]], batch, limit))
+        # One speaker's hours are thinned as they arrive, so memory follows what is kept.
+        alone = next((n for n, part in enumerate(reversed(parts)) if part.names != parts[-1].names), len(parts))
+        if sum(len(part.speech.recordings.rows) for part in parts[-alone:]) > 4 * limit * len(parts[-1].names):
+            parts[-alone:] = [KeptSpeech.merge(parts[-alone:], limit)]
+    return KeptSpeech.merge(parts, limit)
+
+
+def _arrange(speakers: list[str], frames: Ragged, digests: Tensor, heard: Tensor, limit: int) -> KeptSpeech:
+    names = sorted(set(speakers))
+    places = {name: place for place, name in enumerate(names)}
+    keys = np.stack([np.array([places[name] for name in speakers], np.int64), digests.numpy()], 1)
+    keys, first = np.unique(keys, axis=0, return_index=True)
+    order, groups = torch.from_numpy(first), offsets_of(np.bincount(keys[:, 0], minlength=len(names)).tolist())
+    speech = _thin(Speech(frames.select(order), groups), heard[order], limit)
+    return KeptSpeech(names, speech, digests[order], heard[order])
+
+
+def _thin(speech: Speech, heard: Tensor, limit: int) -> Speech:
+    """Evenly spread runs, so that each recording's share of the sample is its share of all the speech heard."""
+    crowded = (speech.joined.lengths > limit).nonzero()[:, 0].tolist()
+    if not crowded:
+        return speech
+    keep = torch.ones(len(speech.recordings.rows), dtype=torch.bool)
+    for speaker in crowded:
+        own = speech.select(slice(speaker, speaker + 1)).recordings
+        weights = heard[speech.groups[speaker] : speech.groups[speaker + 1]].double()
+        chance = (weights * limit / weights.sum() / own.lengths).clamp(max=1)[own.owners][::RUN]
+        chosen = (chance.cumsum(0) + 0.5).floor().diff(prepend=chance.new_zeros(1)) > 0
+        start = int(speech.joined.offsets[speaker])
+        keep[start : start + len(own.rows)] = chosen.repeat_interleave(RUN)[: len(own.rows)]
+    return Speech(speech.recordings.filter(keep), speech.groups)

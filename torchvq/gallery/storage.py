@@ -1,0 +1,73 @@
+"""The gallery file. `docs/gallery-format.md` describes it."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+
+from torchvq import tensor_file
+from torchvq.errors import TorchVQError
+from torchvq.gallery.kept import KeptSpeech
+from torchvq.gallery.recipe import Recipe
+from torchvq.gallery.roster import Roster
+from torchvq.models.base import Tensors
+from torchvq.ragged import Ragged, Speech
+
+FORMAT, VERSION = "torchvq-gallery", 1
+
+
+def save(roster: Roster, path: Path) -> None:
+    kept = roster.kept
+    sections = {
+        "models": roster.models.stacked,
+        "shared": roster.models.shared,
+        "kept": {
+            "frames": kept.speech.recordings.rows,
+            "offsets": kept.speech.recordings.offsets,
+            "groups": kept.speech.groups,
+            "digests": kept.digests,
+            "heard": kept.heard,
+        },
+    }
+    tensors = {f"{section}/{name}": tensor for section, part in sections.items() for name, tensor in part.items()}
+    notes = {"names": roster.names, "recipe": roster.recipe.to_dict()}
+    try:
+        tensor_file.write(path, tensors, notes, format=FORMAT, version=str(VERSION))
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise TorchVQError(
+            f"{path}: could not be written ({cause}), and is unchanged; check the disk and folder"
+        ) from None
+
+
+def load(path: Path, device: torch.device) -> Roster:
+    if not path.is_file():
+        raise TorchVQError(f"{path}: there is no such gallery file; check the path, or enroll speakers to create it")
+    try:
+        path.open("rb").close()  # safetensors reports a missing permission as a missing file.
+        labels = tensor_file.labels(path)
+    except OSError as error:
+        raise TorchVQError(f"{path}: cannot be read ({error.strerror}); check its permissions") from None
+    except (SafetensorError, ValueError):
+        labels = {}
+    if labels.get("format") != FORMAT:
+        raise TorchVQError(f"{path}: is not a torchvq gallery, or is damaged; give another path, or restore a backup")
+    if labels.get("version") != str(VERSION):
+        raise TorchVQError(f"{path}: has format version {labels.get('version')}, newer than {VERSION}; upgrade torchvq")
+    try:
+        return _assemble(*tensor_file.read(path), device)
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise TorchVQError(f"{path}: is damaged ({error}); restore a backup, or enroll into a new file") from None
+
+
+def _assemble(tensors: Tensors, notes: dict, device: torch.device) -> Roster:
+    def section(prefix: str) -> Tensors:
+        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+    recipe, part = Recipe.from_dict(notes["recipe"]), section("kept/")
+    speech = Speech(Ragged(part["frames"], part["offsets"]), part["groups"])
+    kept = KeptSpeech(notes["names"], speech, part["digests"], part["heard"])
+    models = recipe.model.restore(section("models/"), section("shared/"))
+    if not len(models) == len(speech) == len(kept.names):
+        raise ValueError("its names and models do not pair up")
+    return Roster(recipe, kept, models.to(device))

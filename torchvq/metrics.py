@@ -1,0 +1,20 @@
+"""Measures of identification, from scores that are higher for a better match."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def ranks(scores: Tensor, truth: Tensor) -> Tensor:
+    """The true speaker's place from 1: (U, S), (U,) -> (U,). Ties go to the earlier speaker, as in `argmax`."""
+    own = scores.take_along_dim(truth[:, None], 1)
+    earlier = torch.arange(scores.shape[1], device=scores.device) < truth[:, None]
+    return 1 + torch.where(earlier, scores >= own, scores > own).sum(1)
+
+
+def wilson_interval(correct: int, trials: int) -> tuple[float, float]:
+    """The 95% Wilson score interval of a proportion."""
+    z = 1.959963984540054
+    middle, spread = correct + z * z / 2, z * math.sqrt(correct * (trials - correct) / trials + z * z / 4)
+    return max(0.0, (middle - spread) / (trials + z * z)), min(1.0, (middle + spread) / (trials + z * z))

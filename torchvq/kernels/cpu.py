@@ -28,8 +28,14 @@ def _task_count(work: int) -> int:
     return max(1, min(4 * torch.get_num_threads(), work // SMALLEST_TASK), work // LARGEST_TASK)
 
 
-def _shares(items: NDArray, work: int) -> list[NDArray]:
-    return np.array_split(items, max(1, min(len(items), _task_count(work))))
+def _each_speaker(
+    loop: Callable[..., None], frames: Ragged, cost: int, *more: Any, chosen: NDArray | None = None
+) -> None:
+    """Run a loop over each speaker's own frames, or over those `chosen`. `cost` is multiply-adds for each value."""
+    speakers = np.arange(len(frames)) if chosen is None else chosen
+    tasks = max(1, min(len(speakers), _task_count(cost * frames.rows.numel() * len(speakers) // len(frames))))
+    arguments = (_array(frames.rows), _array(frames.offsets), *more)
+    parallel_map(lambda share: loop(*arguments, share), np.array_split(speakers, tasks) if tasks > 1 else [speakers])
 
 
 def _score(loop: Callable[..., None], rows: Tensor, offsets: Tensor | None, models: Tensor, *more: Any) -> Tensor:
@@ -71,18 +77,23 @@ class CpuKernels(Kernels):
             biases = torch.nn.functional.pad(biases, (0, spare), value=-1e38)
         return _score(cpu_loops.log_sum_exp, rows, offsets, weights, _array(biases))
 
+    def moments(self, frames: Ragged) -> tuple[Tensor, Tensor]:
+        means, spreads = np.empty((2, len(frames), frames.rows.shape[1]), np.float32)
+        _each_speaker(cpu_loops.moments, frames, 32, means, spreads)
+        return torch.from_numpy(means), torch.from_numpy(spreads)
+
+    def rescale(self, frames: Ragged, means: Tensor, scales: Tensor) -> Tensor:
+        out = np.empty(frames.rows.shape, np.float32)
+        _each_speaker(cpu_loops.rescale, frames, 32, _array(means), _array(scales), out)
+        return torch.from_numpy(out)
+
     def lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> None:
-        speakers = np.flatnonzero(active.numpy())
-        work = int(frames.lengths.numpy()[speakers].sum()) * (codebooks.shape[1] + 32) * codebooks.shape[2]
-        found = tuple(tensor.numpy() for tensor in vars(cells).values())
-        arguments = (_array(frames.rows), _array(frames.offsets), codebooks.numpy(), found)
-        parallel_map(lambda share: cpu_loops.lloyd_step(*arguments, share), _shares(speakers, work))
+        found, chosen = tuple(tensor.numpy() for tensor in vars(cells).values()), np.flatnonzero(active.numpy())
+        _each_speaker(cpu_loops.lloyd_step, frames, codebooks.shape[1] + 32, codebooks.numpy(), found, chosen=chosen)
 
     def spread_out(self, frames: Ragged, draws: Tensor) -> Tensor:
         picks = np.zeros((len(frames), len(draws)), np.int64)
-        arguments = (_array(frames.rows), _array(frames.offsets), _array(draws), picks)
-        shares = _shares(np.arange(len(frames)), 4 * frames.rows.numel() * len(draws))
-        parallel_map(lambda share: cpu_loops.spread_out(*arguments, share), shares)
+        _each_speaker(cpu_loops.spread_out, frames, 4 * len(draws), _array(draws), picks)
         return torch.from_numpy(picks)
 
     def autocorrelation(self, frames: Tensor, order: int) -> Tensor:

@@ -11,7 +11,19 @@ from numpy.typing import NDArray as Array
 
 from torchvq.kernels import simd
 from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN
-from torchvq.kernels.simd import BLOCK, LANES, LanesType, compiled, load, load_first, minimum, splat, step, store
+from torchvq.kernels.simd import (
+    BLOCK,
+    LANES,
+    SQUARE,
+    LanesType,
+    compiled,
+    load,
+    load_first,
+    minimum,
+    splat,
+    step,
+    store,
+)
 
 FAR = 3e38
 # Frames times width that stay in the second-level cache while all speakers pass by.
@@ -25,19 +37,20 @@ def _round_up(count: int, multiple: int) -> int:
 
 @step
 def _scratch(count: int) -> Array:
-    """`count` floats and one spare vector, aligned to a cache line."""
-    spare = np.empty(count + LANES + 16, float32)
+    """`count` floats, aligned to a cache line, and room for whole vectors and squares to overrun them."""
+    spare = np.empty(count + SQUARE * LANES + 16, float32)
     return spare[(-np.int64(spare.ctypes.data) & 63) // 4 :]
 
 
 @step
-def _transpose(rows: Array, start: int, count: int, scale: float32, tiles: Array) -> None:
+def _transpose(rows: Array, start: int, count: int, tiles: Array) -> None:
     """The last frame fills the spare lanes."""
     width = rows.shape[1]
-    for t in range(_round_up(count, LANES)):
-        source, at = np.uint64(start + min(t, count - 1)), (t - t % LANES) * width + t % LANES
-        for j in range(width):
-            tiles[np.uint64(at + j * LANES)] = rows[source, np.uint64(j)] * scale
+    for t in range(0, _round_up(count, LANES), SQUARE):
+        first, at = min(t, count - 1), (t - t % LANES) * width + t % LANES
+        for j in range(0, width, SQUARE):
+            source = (start + first) * width + j
+            simd.transpose_square(rows, source, width, count - 1 - first, width - j, tiles, at + j * LANES)
 
 
 @step
@@ -108,11 +121,13 @@ def distances(
     zeros = np.zeros(width + BLOCK, float32)
     for start in range(first_frame, last_frame, chunk):
         count, u = min(chunk, last_frame - start), _sequence_at(offsets, start, u)
-        _transpose(frames, start, count, scale, plain)
+        _transpose(frames, start, count, plain)
         for t in range(0, count, LANES):
             length = splat(0.0)
             for j in range(width):
-                x = load(plain, t * width + j * LANES) - centre[j]
+                x = load(plain, t * width + j * LANES) * scale
+                store(plain, t * width + j * LANES, x)
+                x = x - centre[j]
                 store(centred, t * width + j * LANES, x)
                 length = length + x * x
             store(lengths, t, length)
@@ -151,7 +166,7 @@ def log_sum_exp(
     tiles, values, terms = _scratch(chunk * width), _scratch(chunk), _scratch(size * LANES)
     for start in range(first_frame, last_frame, chunk):
         count, u = min(chunk, last_frame - start), _sequence_at(offsets, start, u)
-        _transpose(frames, start, count, float32(1), tiles)
+        _transpose(frames, start, count, tiles)
         for s in range(first_speaker, last_speaker):
             for t in range(0, count, LANES):
                 peak, sums = splat(-FAR), splat(0.0)
@@ -204,32 +219,68 @@ def lloyd_step(frames: Array, offsets: Array, codebooks: Array, cells: tuple[Arr
                 store(sums, m * stride + j, 0.0)
         for start in range(offsets[s], offsets[s + 1], LANES):
             count, length = min(LANES, offsets[s + 1] - start), splat(0.0)
-            _transpose(frames, start, count, one, tile)
+            _transpose(frames, start, count, tile)
             for j in range(width):
                 length = length + load(tile, j * LANES) * load(tile, j * LANES)
             best, nearest = _nearest(tile, rows, norms, size, width, False)
-            if simd.total(best + length) < CLOSE_TO_ASSIGN * simd.total(length):
+            best = simd.maximum(best + length, 0.0)
+            if simd.total(best - length * CLOSE_TO_ASSIGN) < 0:
                 if not have_plain_rows:
                     _expand(codebooks, s, zeros, one, 1.0, plain_rows, unused)
                     have_plain_rows = True
                 best, nearest = _nearest(tile, plain_rows, zeros, size, width, True)
-            store(found, 0, nearest)
-            for t in range(start, start + count):
-                m, squares = min(int(found[t - start]), size - 1), splat(0.0)
-                for j in range(0, width, LANES):
+            simd.store_first(errors, start, count, best)
+            store(found, 0, best)
+            total += simd.total(load_first(found, 0, count))
+            store(found, 0, simd.minimum(nearest, float32(size - 1)))
+            for t in range(count):
+                label = np.uint32(found[np.uint64(t)])  # Unsigned indices skip Numba's test for negative ones.
+                labels[np.uint64(start + t)] = label
+                counts[s, label] += 1
+            for j in range(0, width, LANES):
+                for t in range(start, start + count):
+                    m = labels[np.uint64(t)]
+                    simd.prefetch(frames, (t + 2 * LANES) * width + j)
+                    simd.prefetch(frames, (t + 2 * LANES) * width + j + SQUARE)
                     codeword = load_first(codebooks, (s * size + m) * width + j, width - j)
                     residual = load_first(frames, t * width + j, width - j) - codeword
                     store(sums, m * stride + j, load(sums, m * stride + j) + residual)
-                    squares = squares + residual * residual
-                labels[t], errors[t] = m, simd.total(squares)
-                counts[s, m] += 1
-                total += errors[t]
         totals[s], empty[s] = total, 0
         for m in range(size):
             empty[s] += counts[s, m] == 0
-            share = one / float32(max(counts[s, m], 1))
-            for j in range(width):
-                codebooks[s, m, j] += sums[m * stride + j] * share
+            for j in range(0, width, LANES):
+                shift = load(sums, m * stride + j) * (one / float32(max(counts[s, m], 1)))
+                store(sums, m * stride + j, load_first(codebooks, (s * size + m) * width + j, width - j) + shift)
+        for m in range(size):  # Apart from the loads above, which would wait on these overlapping stores.
+            for j in range(0, width, LANES):
+                simd.store_first(codebooks, (s * size + m) * width + j, width - j, load(sums, m * stride + j))
+
+
+@compiled
+def moments(frames: Array, offsets: Array, means: Array, spreads: Array, speakers: Array) -> None:
+    width = frames.shape[1]
+    for s in speakers:
+        share = float32(1 / (offsets[s + 1] - offsets[s]))
+        for j in range(0, width, LANES):
+            first, mean, spread = load_first(frames, offsets[s] * width + j, width - j), splat(0.0), splat(0.0)
+            for t in range(offsets[s], offsets[s + 1]):
+                mean = mean + (load_first(frames, t * width + j, width - j) - first) * share
+            mean = mean + first
+            for t in range(offsets[s], offsets[s + 1]):
+                x = (load_first(frames, t * width + j, width - j) - mean) * share
+                spread = spread + simd.maximum(x, x * -1.0)
+            simd.store_first(means, s * width + j, width - j, mean)
+            simd.store_first(spreads, s * width + j, width - j, spread)
+
+
+@compiled
+def rescale(frames: Array, offsets: Array, means: Array, scales: Array, out: Array, speakers: Array) -> None:
+    width = frames.shape[1]
+    for s in speakers:
+        for t in range(offsets[s], offsets[s + 1]):
+            for j in range(0, width, LANES):
+                x = load_first(frames, t * width + j, width - j) - load_first(means, s * width + j, width - j)
+                simd.store_first(out, t * width + j, width - j, x * scales[s])
 
 
 @compiled
@@ -239,7 +290,7 @@ def spread_out(frames: Array, offsets: Array, draws: Array, picks: Array, speake
         start, count = offsets[s], offsets[s + 1] - offsets[s]
         padded = _round_up(count, LANES)
         tiles, weights, tile_sums = _scratch(padded * width), _scratch(padded), _scratch(padded // LANES)
-        _transpose(frames, start, count, float32(1), tiles)
+        _transpose(frames, start, count, tiles)
         for t in range(padded):
             weights[t] = FAR if t < count else 0
         pick = int(draws[0] * count)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from torchvq.errors import TorchVQError
@@ -46,13 +45,3 @@ def _scale_for(points: Tensor) -> float:
     if not math.isfinite(peak):
         raise TorchVQError("frames and codebooks must be finite: remove the NaN or infinite values")
     return 2.0 ** -max(-120, min(120, math.frexp(peak)[1])) if peak else 2.0**120
-
-
-def standardise(rows: Tensor, owners: Tensor, means: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Rows centred on their sequence's mean and scaled to coordinates under 1, and the (count,) scales."""
-    centred = rows - means.index_select(0, owners)
-    peaks = rows.new_zeros(count).scatter_reduce_(0, owners, centred.abs().amax(1), "amax")
-    if not bool((peaks + means.sum(1)).isfinite().all()):
-        raise TorchVQError("frames must be finite: remove the NaN or infinite values")
-    scales = torch.exp2(-torch.frexp(peaks).exponent.clamp(-120, 120).float())
-    return centred.mul_(scales.index_select(0, owners)[:, None]), scales

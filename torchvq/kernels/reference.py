@@ -116,10 +116,19 @@ class Kernels:
 
         return score_in_chunks(costs, rows, offsets, len(weights), _steps(rows, weights.shape[1]))
 
+    def moments(self, frames: Ragged) -> tuple[Tensor, Tensor]:
+        """Each sequence's mean, and its mean absolute deviation, which cannot overflow: both (S, d)."""
+        means = frames.reduce("mean")
+        return means, frames.with_rows((frames.rows - means[frames.owners]).abs_()).reduce("mean")
+
+    def rescale(self, frames: Ragged, means: Tensor, scales: Tensor) -> Tensor:
+        """Each row, less its sequence's mean (S, d), times its scale (S,)."""
+        return (frames.rows - means[frames.owners]).mul_(scales[frames.owners, None])
+
     def lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> None:
         """For each `active` speaker, fill in `cells` and move each codeword to its cell's mean, in place.
 
-        The frames are standardised (see `precision`). The codeword of an empty cell stays where it is.
+        The frames are centred and of about unit size. The codeword of an empty cell stays where it is.
         """
         size, width = codebooks.shape[1:]
         device, chosen = codebooks.device, active.nonzero()[:, 0].cpu()

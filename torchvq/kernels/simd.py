@@ -16,6 +16,7 @@ from numba.extending import intrinsic, models, overload, register_model
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
 # LANES frames by BLOCK codewords of running sums fill half of the vector registers.
 LANES, BLOCK = (32, 8) if "+avx512f" in _FEATURES else (16, 4)
+SQUARE = LANES // 2
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _VECTOR, _INTS, _MASK = (ir.VectorType(element, LANES) for element in (_FLOAT, _INT, ir.IntType(1)))
@@ -109,11 +110,52 @@ def store(builder: Any, data: Any, index: Any, value: Any) -> None:
     builder.store(value, _vector_at(builder, data, index), align=4)
 
 
+@_operation(types.none)
+def store_first(builder: Any, data: Any, index: Any, count: Any, value: Any) -> None:
+    pointer, mask = _vector_at(builder, data, index), _first(builder, count)
+    _call(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), value, pointer, _INT(4), mask)
+
+
 @_operation(lanes)
 def load_first(builder: Any, data: Any, index: Any, count: Any) -> Any:
     """`count` values, then zeros. Nothing past them is read."""
     pointer, mask = _vector_at(builder, data, index), _first(builder, count)
     return _call(builder, f"masked.load.v{LANES}f32.p0", _VECTOR, pointer, _INT(4), mask, _VECTOR(None))
+
+
+@_operation(types.none)
+def transpose_square(builder: Any, *arguments: Any) -> None:
+    """SQUARE rows, of which `columns` values are read, to that many half vectors at steps of LANES.
+
+    Called as (rows, at, stride, last, columns, tile, at). Rows past row `last` repeat it.
+    """
+    rows, rows_at, stride, last, columns, tile, tile_at = arguments
+    number, half = stride.type, ir.VectorType(_FLOAT, SQUARE)
+
+    def shuffle(left: Any, right: Any, order: list[int]) -> Any:
+        return builder.shuffle_vector(left, right, ir.VectorType(_INT, SQUARE)(order))
+
+    def pointer(data: Any, at: Any, offset: Any) -> Any:
+        return builder.bitcast(builder.gep(data, [builder.add(at, offset)]), half.as_pointer())
+
+    wanted = _first(builder, columns)
+    mask = shuffle(wanted, wanted, list(range(SQUARE)))
+    vectors = []
+    for i in map(number, range(SQUARE)):
+        row = pointer(rows, rows_at, builder.mul(builder.select(builder.icmp_signed("<", i, last), i, last), stride))
+        vectors.append(_call(builder, f"masked.load.v{SQUARE}f32.p0", half, row, _INT(4), mask, half(None)))
+    weaves = [[first + i // 2 + i % 2 * SQUARE for i in range(SQUARE)] for first in (0, SQUARE // 2)]
+    for _ in range(SQUARE.bit_length() - 1):
+        vectors = [shuffle(a, b, weave) for a, b in zip(vectors, vectors[SQUARE // 2 :]) for weave in weaves]
+    for j, vector in enumerate(vectors):
+        builder.store(vector, pointer(tile, tile_at, number(j * LANES)), align=4)
+
+
+@_operation(types.none)
+def prefetch(builder: Any, data: Any, index: Any) -> None:
+    """Ask for a cache line ahead of its use. An index past the end is harmless."""
+    pointer = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
+    _call(builder, "prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(3), _INT(1))
 
 
 @_operation(lanes)

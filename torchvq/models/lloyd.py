@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchvq.errors import TorchVQError
 from torchvq.kernels import Kernels
-from torchvq.kernels.precision import standardise
 from torchvq.kernels.reference import Cells
 from torchvq.ragged import Ragged, ranges
 
-# How far LBG moves the two halves of a codeword apart, in standard deviations of the speaker's frames.
+# How far LBG moves the two halves of a codeword apart, in mean deviations of the speaker's frames.
 SPLIT = 0.01
 
 
@@ -29,15 +29,17 @@ class Lloyd:
 
     def __init__(self, frames: Ragged, kernels: Kernels, iterations: int, tolerance: float) -> None:
         self.kernels, self.iterations, self.tolerance = kernels, iterations, tolerance
-        self.means = frames.reduce("mean")
-        rows, self.scales = standardise(frames.rows, frames.owners, self.means, len(frames))
+        self.means, self.spreads = kernels.moments(frames)
+        if not self.spreads.isfinite().all():
+            raise TorchVQError("frames must be finite: remove the NaN or infinite values")
+        self.scales = torch.exp2(-torch.frexp(self.spreads.amax(1)).exponent.clamp(-120, 120).float())
+        rows = kernels.rescale(frames, self.means, self.scales)
         self.frames, self.lengths = frames.with_rows(rows), frames.lengths.to(rows.device)
         self.losses: list[Tensor] = []
 
     def lbg(self, size: int) -> Iterator[Tensor]:
         """Codebooks (S, M, d) for M = 1, 2, 4 and so on, ending at `size`."""
-        rows = self.frames.rows
-        nudge = SPLIT * self.frames.with_rows(rows.square()).reduce("mean").sqrt()[:, None]
+        nudge = (SPLIT * self.spreads * self.scales[:, None])[:, None]
         codebooks = torch.zeros_like(nudge)
         while True:
             cells = self._refine(codebooks)

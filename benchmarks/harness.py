@@ -1,0 +1,117 @@
+"""Timing side by side, and the table that every suite adds rows to."""
+
+import platform
+import re
+import time
+from pathlib import Path
+
+import torch
+
+from torchvq.app.terminal import duration
+
+HEADER = ["work", "shape", "torchvq", "fastest peer", "its time", "ratio", "target", "memory", "share of peak"]
+
+
+def finish(device):
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def fastest(run, device, seconds=0.6):
+    """The result of one untimed call, and the least time of those that fit in `seconds` (at least two)."""
+    result, times = run(), []
+    while len(times) < 2 or sum(times) < seconds:
+        finish(device)
+        start = time.perf_counter()
+        run()
+        finish(device)
+        times.append(time.perf_counter() - start)
+    return result, min(times)
+
+
+def _status(field):
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def extra_memory(run, device):
+    """Bytes that one call needs beyond what the process already holds. On the CPU this needs Linux."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        run()
+        return torch.cuda.max_memory_allocated(device) - before
+    if platform.system() != "Linux":
+        return None
+    import ctypes
+
+    ctypes.CDLL(None).malloc_trim(0)  # Freed memory that is still resident would hide the call's needs.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _status("VmRSS")
+    run()
+    return max(0, _status("VmHWM") - before)
+
+
+class Table:
+    def __init__(self, device):
+        self.device, self.peak = device, _peak_rate(device)
+        print(f"{_hardware(device)}, {torch.get_num_threads()} threads, torch {torch.__version__}", end=", ")
+        print(f"measured peak {2 * self.peak / 1e9:,.0f} GFLOP/s\n")
+        print("| " + " | ".join(HEADER) + " |\n" + "| --- " * len(HEADER) + "|", flush=True)
+
+    def compare(self, work, shape, ours, peers, agree, target="", multiply_adds=None):
+        """Time `ours` and each of `peers`, once `agree(our result, theirs)` has passed.
+
+        A peer is a function, or a pair of a function and how many times its work ours does.
+        """
+        result, seconds = fastest(ours, self.device)
+        times = {}
+        for name, peer in peers.items():
+            run, scale = peer if isinstance(peer, tuple) else (peer, 1)
+            theirs, spent = fastest(run, self.device)
+            assert agree(result, theirs), f"{work}, {shape}: torchvq and {name} disagree"
+            times[name] = spent * scale
+        self.add(work, shape, seconds, times, target, extra_memory(ours, self.device), multiply_adds)
+
+    def add(self, work, shape, seconds, peers, target="", memory=None, multiply_adds=None):
+        name = min(peers, key=peers.get, default=None)
+        against = [name, duration(peers[name]), f"{peers[name] / seconds:.1f}x"] if name else ["", "", ""]
+        megabytes = "" if memory is None else f"{memory / 1e6:,.0f} MB"
+        share = f"{multiply_adds / seconds / self.peak:.0%}" if multiply_adds else ""
+        print(
+            "| " + " | ".join([work, shape, duration(seconds), *against, target, megabytes, share]) + " |", flush=True
+        )
+
+
+def _hardware(device):
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return name[1] if name else platform.processor()
+
+
+def _peak_rate(device):
+    """Multiply-adds a second: of a float16 matrix product on a GPU, and of bare vector instructions on a CPU."""
+    if device.type == "cuda":
+        square = torch.randn(8192, 8192, dtype=torch.float16, device=device)
+        return 8192**3 / fastest(lambda: square @ square, device)[1]
+    import numpy as np
+    from numba import njit
+
+    from torchvq.kernels import simd
+    from torchvq.threads import parallel_map
+
+    width, repeats, threads = 128, 20_000, torch.get_num_threads()
+
+    @njit(nogil=True)
+    def spin(values):
+        values, sums = values[(-np.int64(values.ctypes.data) & 63) // 4 :], simd.splat(0.0)
+        for repeat in range(repeats):
+            block = simd.products(values, 0, values, repeat & 7, width, values, 0, width)
+            for i in range(simd.BLOCK):
+                sums = simd.minimum(sums, block[i])
+        return simd.total(sums)
+
+    values = np.ones(2 * width * simd.LANES, np.float32)
+    seconds = fastest(lambda: parallel_map(spin, [values] * threads), device)[1]
+    return threads * repeats * width * simd.LANES * simd.BLOCK / seconds

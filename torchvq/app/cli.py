@@ -14,6 +14,7 @@ from torchvq.errors import TorchVQError
 EXPERIMENTS = {
     "train": "train a model of every speaker in a corpus",
     "evaluate": "test the latest run",
+    "study": "reproduce the tables of a paper: fusion or classifiers",
 }
 ERROR, INTERRUPTED = 2, 130
 

@@ -1,5 +1,6 @@
 """Each primitive, on each back end, against a naive float64 formula."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from torchvq.ragged import Ragged
 
 lengths = st.lists(st.integers(0, 150), min_size=1, max_size=3).filter(any)
 widths = st.sampled_from([1, 2, 11, 12, 16, 31, 33, 70])
+LOOSE = {"rtol": 1e-4, "atol": 1e-4}
 
 
 def naive_distances(rows, codebooks, p=2):
@@ -105,6 +107,56 @@ def test_lloyd_step(backend, lengths, width, size, spread):
         assert cells.empty[s] == size - len(labels.unique())
         means = [x[labels == m].double().mean(0) if m in labels else before[s, m].double() for m in range(size)]
         assert_close(after[s].double(), torch.stack(means), rtol=0, atol=2e-7)
+
+
+@given(lengths, widths, st.integers(1, 20))
+def test_each_sequence_under_its_own_mixtures(backend, lengths, width, size):
+    kernels, device = backend
+    frames = Ragged.pack([random(u, n, width).to(device) for u, n in enumerate(lengths)])
+    weights, biases = random(8, len(lengths), 3, size, width).to(device), random(9, len(lengths), 3, size).to(device)
+    terms = [torch.einsum("nd,kmd->nkm", x.double(), w.double()) + b for x, w, b in zip(frames, weights, biases)]
+    assert_close(kernels.own_log_sum_exp(frames, weights, biases), torch.cat(terms).logsumexp(2).float(), **LOOSE)
+    for x, own, *found in zip(frames, terms, *kernels.posterior_sums(frames, weights[:, 0], biases[:, 0])):
+        posteriors = own[:, 0].softmax(1)
+        expected = [posteriors.sum(0), posteriors.T @ x.double(), own[:, 0].logsumexp(1).sum()]
+        assert_close(found, expected, check_dtype=False, **LOOSE)
+
+
+def every_path(emissions, log_start, log_transitions):
+    """Each path through (T, K) log-likelihoods, and its log-probability."""
+    steps, states = emissions.shape
+    paths = torch.tensor(list(itertools.product(range(states), repeat=steps)))
+    heard, moved = emissions.double()[torch.arange(steps), paths], log_transitions[paths[:, :-1], paths[:, 1:]]
+    return paths, log_start[paths[:, 0]] + heard.sum(1) + moved.sum(1)
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=4).filter(any), st.integers(1, 4), st.booleans())
+def test_viterbi_and_forward_against_every_path(backend, lengths, states, left_to_right):
+    kernels, device = backend
+    emissions = Ragged.pack([random(u, n, states, 3) * 4 - 300 for u, n in enumerate(lengths)])
+    moves = random(8, 3, states, states).exp()
+    start, moves = random(9, 3, states).softmax(1), moves.triu() if left_to_right else moves
+    moves /= moves.sum(2, keepdim=True)
+    totals = kernels.forward(emissions.with_rows(emissions.rows.to(device)), start.to(device), moves.to(device)).cpu()
+    for s, chain in enumerate(zip(start.log(), moves.log())):
+        own = emissions.with_rows(emissions.rows[..., s].to(device))
+        found, best = kernels.viterbi(own, *(part.expand(len(own), *part.shape).to(device) for part in chain))
+        for u, (x, path) in enumerate(zip(own, own.with_rows(found))):
+            paths, chances = every_path(x.cpu(), *chain) if len(x) else (torch.zeros(1, 0), torch.zeros(1))
+            assert path.tolist() == paths[chances.argmax()].tolist()
+            expected = [chances.max(), chances.logsumexp(0)]
+            assert_close([best[u].cpu(), totals[u, s]], expected, rtol=1e-6, atol=0, check_dtype=False)
+
+
+@pytest.mark.parametrize(("steps", "states"), [(8000, 3), (200, 300)])
+def test_long_paths_and_many_states(steps, states):
+    emissions = Ragged.pack(random(0, 2, steps, states) * 3 - 50)
+    chain = random(1, 2, states).log_softmax(1), random(2, 2, states, states).log_softmax(2)
+    fused, plain = (k.viterbi(emissions, *chain) for k in (choose_kernels(torch.device("cpu")), Kernels()))
+    assert_close(fused, plain, rtol=1e-6, atol=0)
+    shared = emissions.with_rows(emissions.rows[..., None].expand(-1, -1, 2))
+    fused, plain = (k.forward(shared, *map(torch.exp, chain)) for k in (choose_kernels(torch.device("cpu")), Kernels()))
+    assert_close(fused, plain, rtol=1e-6, atol=0)
 
 
 def test_kmeans_plus_plus_picks_by_squared_distance(backend):

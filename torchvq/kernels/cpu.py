@@ -1,4 +1,4 @@
-"""The CPU back end: shares the work of each primitive among threads that run `cpu_loops`."""
+"""The CPU back end: shares the work of each primitive among threads that run the Numba loops."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
-from torchvq.kernels import cpu_loops
+from torchvq.kernels import cpu_chains, cpu_loops, cpu_mixtures
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells, Kernels
 from torchvq.kernels.simd import BLOCK
@@ -60,6 +61,13 @@ def _score(loop: Callable[..., None], rows: Tensor, offsets: Tensor | None, mode
     return torch.from_numpy(out).T
 
 
+def _whole_blocks(weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor]:
+    """Components that are never likely fill the last block."""
+    if spare := -biases.shape[-1] % BLOCK:
+        return pad(weights, (0, 0, 0, spare)), pad(biases, (0, spare), value=-1e38)
+    return weights, biases
+
+
 class CpuKernels(Kernels):
     name = "numba"
 
@@ -72,10 +80,31 @@ class CpuKernels(Kernels):
         )
 
     def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
-        if spare := -weights.shape[1] % BLOCK:
-            weights = torch.nn.functional.pad(weights, (0, 0, 0, spare))
-            biases = torch.nn.functional.pad(biases, (0, spare), value=-1e38)
+        weights, biases = _whole_blocks(weights, biases)
         return _score(cpu_loops.log_sum_exp, rows, offsets, weights, _array(biases))
+
+    def own_log_sum_exp(self, frames: Ragged, weights: Tensor, biases: Tensor) -> Tensor:
+        out, model = np.empty((biases.shape[1], len(frames.rows)), np.float32), _whole_blocks(weights, biases)
+        _each_speaker(cpu_mixtures.own_log_sum_exp, frames, biases[0].numel(), *map(_array, model), out)
+        return torch.from_numpy(out).T
+
+    def posterior_sums(self, frames: Ragged, weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        size, model = biases.shape[1], tuple(map(_array, _whole_blocks(weights, biases)))
+        counts, sums, totals = (np.zeros(shape, np.float32) for shape in (model[1].shape, model[0].shape, len(frames)))
+        _each_speaker(cpu_mixtures.posterior_sums, frames, 3 * size, *model, counts, sums, totals)
+        return torch.from_numpy(counts[:, :size]), torch.from_numpy(sums[:, :size]), torch.from_numpy(totals)
+
+    def viterbi(self, emissions: Ragged, log_start: Tensor, log_transitions: Tensor) -> tuple[Tensor, Tensor]:
+        states, totals = np.empty(len(emissions.rows), np.int64), np.empty(len(emissions), np.float32)
+        chain = (_array(log_start), _array(log_transitions))
+        _each_speaker(cpu_chains.viterbi, emissions, log_start.shape[1] + 256, *chain, states, totals)
+        return torch.from_numpy(states), torch.from_numpy(totals)
+
+    def forward(self, emissions: Ragged, start: Tensor, transitions: Tensor) -> Tensor:
+        out = np.empty((len(emissions), len(start)), np.float32)
+        chains = (_array(start.T), _array(transitions.permute(2, 1, 0)))
+        _each_speaker(cpu_chains.forward, emissions, start.shape[1] + 32, *chains, out)
+        return torch.from_numpy(out)
 
     def moments(self, frames: Ragged) -> tuple[Tensor, Tensor]:
         means, spreads = np.empty((2, len(frames), frames.rows.shape[1]), np.float32)

@@ -31,22 +31,22 @@ RESIDENT = 1 << 15
 
 
 @step
-def _round_up(count: int, multiple: int) -> int:
+def round_up(count: int, multiple: int) -> int:
     return (count + multiple - 1) // multiple * multiple
 
 
 @step
-def _scratch(count: int) -> Array:
+def scratch(count: int) -> Array:
     """`count` floats, aligned to a cache line, and room for whole vectors and squares to overrun them."""
     spare = np.empty(count + SQUARE * LANES + 16, float32)
     return spare[(-np.int64(spare.ctypes.data) & 63) // 4 :]
 
 
 @step
-def _transpose(rows: Array, start: int, count: int, tiles: Array) -> None:
+def transpose(rows: Array, start: int, count: int, tiles: Array) -> None:
     """The last frame fills the spare lanes."""
     width = rows.shape[1]
-    for t in range(0, _round_up(count, LANES), SQUARE):
+    for t in range(0, round_up(count, LANES), SQUARE):
         first, at = min(t, count - 1), (t - t % LANES) * width + t % LANES
         for j in range(0, width, SQUARE):
             source = (start + first) * width + j
@@ -57,7 +57,7 @@ def _transpose(rows: Array, start: int, count: int, tiles: Array) -> None:
 def _expand(codebooks: Array, s: int, centre: Array, scale: float32, factor: float, rows: Array, norms: Array) -> None:
     """With c = codeword * scale - centre: rows of factor * c, and |c|^2. The last codeword pads them."""
     size, width = codebooks.shape[1:]
-    for m in range(_round_up(size, BLOCK)):
+    for m in range(round_up(size, BLOCK)):
         at, squares = (s * size + min(m, size - 1)) * width, splat(0.0)
         for j in range(0, width, LANES):
             c = load_first(codebooks, at + j, width - j) * scale - load_first(centre, j, width - j)
@@ -110,18 +110,18 @@ def distances(
 ) -> None:
     first_speaker, last_speaker, first_frame, last_frame, u = share
     size, width = codebooks.shape[1:]
-    padded, chunk = _round_up(size, BLOCK), _round_up(min(RESIDENT // width + 1, last_frame - first_frame), LANES)
-    plain, centred, lengths, values = _scratch(chunk * width), _scratch(chunk * width), _scratch(chunk), _scratch(chunk)
+    padded, chunk = round_up(size, BLOCK), round_up(min(RESIDENT // width + 1, last_frame - first_frame), LANES)
+    plain, centred, lengths, values = scratch(chunk * width), scratch(chunk * width), scratch(chunk), scratch(chunk)
     plain_rows, rows, norms, unused = (
-        _scratch(padded * width),
-        _scratch(padded * width),
-        _scratch(padded),
-        _scratch(padded),
+        scratch(padded * width),
+        scratch(padded * width),
+        scratch(padded),
+        scratch(padded),
     )
     zeros = np.zeros(width + BLOCK, float32)
     for start in range(first_frame, last_frame, chunk):
         count, u = min(chunk, last_frame - start), _sequence_at(offsets, start, u)
-        _transpose(frames, start, count, plain)
+        transpose(frames, start, count, plain)
         for t in range(0, count, LANES):
             length = splat(0.0)
             for j in range(width):
@@ -155,6 +155,26 @@ def distances(
             _deliver(values, start, count, offsets, u, out, s)
 
 
+@step
+def exponentials(
+    tiles: Array, tile: int, weights: Array, biases: Array, s: int, terms: Array, at: int, stride: int
+) -> tuple[LanesType, LanesType]:
+    """A tile's log-sum-exp under model s, and the sum of the `terms` that it stores, one every `stride`."""
+    size, width = weights.shape[1:]
+    peak, sums = splat(-FAR), splat(0.0)
+    for m in range(0, size, BLOCK):
+        row = s * size + m
+        block = simd.products(tiles, tile, weights, row * width, width, biases, row, width)
+        for i in range(BLOCK):
+            store(terms, at + (m + i) * stride, block[i])
+            peak = simd.maximum(peak, block[i])
+    for m in range(size):
+        term = simd.exp(load(terms, at + m * stride) - peak)
+        store(terms, at + m * stride, term)
+        sums = sums + term
+    return peak + simd.log(sums), sums
+
+
 @compiled
 def log_sum_exp(
     frames: Array, offsets: Array, weights: Array, biases: Array, out: Array, share: tuple[int, int, int, int, int]
@@ -162,23 +182,14 @@ def log_sum_exp(
     """The number of components is a multiple of BLOCK."""
     first_speaker, last_speaker, first_frame, last_frame, u = share
     size, width = weights.shape[1:]
-    chunk = _round_up(min(RESIDENT // width + 1, last_frame - first_frame), LANES)
-    tiles, values, terms = _scratch(chunk * width), _scratch(chunk), _scratch(size * LANES)
+    chunk = round_up(min(RESIDENT // width + 1, last_frame - first_frame), LANES)
+    tiles, values, terms = scratch(chunk * width), scratch(chunk), scratch(size * LANES)
     for start in range(first_frame, last_frame, chunk):
         count, u = min(chunk, last_frame - start), _sequence_at(offsets, start, u)
-        _transpose(frames, start, count, tiles)
+        transpose(frames, start, count, tiles)
         for s in range(first_speaker, last_speaker):
             for t in range(0, count, LANES):
-                peak, sums = splat(-FAR), splat(0.0)
-                for m in range(0, size, BLOCK):
-                    row = s * size + m
-                    block = simd.products(tiles, t * width, weights, row * width, width, biases, row, width)
-                    for i in range(BLOCK):
-                        store(terms, (m + i) * LANES, block[i])
-                        peak = simd.maximum(peak, block[i])
-                for m in range(size):
-                    sums = sums + simd.exp(load(terms, m * LANES) - peak)
-                store(values, t, peak + simd.log(sums))
+                store(values, t, exponentials(tiles, t * width, weights, biases, s, terms, 0, LANES)[0])
             _deliver(values, start, count, offsets, u, out, s)
 
 
@@ -201,13 +212,13 @@ def _nearest(tile: Array, rows: Array, norms: Array, size: int, width: int, subt
 def lloyd_step(frames: Array, offsets: Array, codebooks: Array, cells: tuple[Array, ...], speakers: Array) -> None:
     labels, errors, counts, totals, empty = cells
     size, width = codebooks.shape[1:]
-    padded, stride, one = _round_up(size, BLOCK), _round_up(width, LANES), float32(1)
-    tile, found, sums = _scratch(LANES * width), _scratch(LANES), _scratch(size * stride)
+    padded, stride, one = round_up(size, BLOCK), round_up(width, LANES), float32(1)
+    tile, found, sums = scratch(LANES * width), scratch(LANES), scratch(size * stride)
     plain_rows, rows, norms, unused = (
-        _scratch(padded * width),
-        _scratch(padded * width),
-        _scratch(padded),
-        _scratch(padded),
+        scratch(padded * width),
+        scratch(padded * width),
+        scratch(padded),
+        scratch(padded),
     )
     zeros = np.zeros(max(width, padded), float32)
     for s in speakers:
@@ -219,7 +230,7 @@ def lloyd_step(frames: Array, offsets: Array, codebooks: Array, cells: tuple[Arr
                 store(sums, m * stride + j, 0.0)
         for start in range(offsets[s], offsets[s + 1], LANES):
             count, length = min(LANES, offsets[s + 1] - start), splat(0.0)
-            _transpose(frames, start, count, tile)
+            transpose(frames, start, count, tile)
             for j in range(width):
                 length = length + load(tile, j * LANES) * load(tile, j * LANES)
             best, nearest = _nearest(tile, rows, norms, size, width, False)
@@ -288,9 +299,9 @@ def spread_out(frames: Array, offsets: Array, draws: Array, picks: Array, speake
     width = frames.shape[1]
     for s in speakers:
         start, count = offsets[s], offsets[s + 1] - offsets[s]
-        padded = _round_up(count, LANES)
-        tiles, weights, tile_sums = _scratch(padded * width), _scratch(padded), _scratch(padded // LANES)
-        _transpose(frames, start, count, tiles)
+        padded = round_up(count, LANES)
+        tiles, weights, tile_sums = scratch(padded * width), scratch(padded), scratch(padded // LANES)
+        transpose(frames, start, count, tiles)
         for t in range(padded):
             weights[t] = FAR if t < count else 0
         pick = int(draws[0] * count)

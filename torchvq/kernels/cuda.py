@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from torchvq.kernels import cuda_programs
+from torchvq.kernels import choose_kernels, cuda_programs
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells, Kernels, score_in_chunks, workspace
 from torchvq.ragged import Ragged
@@ -107,6 +107,23 @@ class CudaKernels(Kernels):
 
         with _on(rows):
             return score_in_chunks(costs, rows, offsets, len(weights), _steps(weights, tiling), _sum_sequences)
+
+    def viterbi(self, emissions: Ragged, log_start: Tensor, log_transitions: Tensor) -> tuple[Tensor, Tensor]:
+        # A path is a long chain of tiny steps, which suits a CPU core. A launch for each would cost more than the copy.
+        host = choose_kernels(torch.device("cpu"))
+        states, totals = host.viterbi(emissions.with_rows(emissions.rows.cpu()), log_start.cpu(), log_transitions.cpu())
+        return states.to(log_start.device), totals.to(log_start.device)
+
+    def forward(self, emissions: Ragged, start: Tensor, transitions: Tensor) -> Tensor:
+        (speakers, states), rows = start.shape, emissions.rows
+        out, padded = rows.new_empty(len(emissions), speakers), max(2, next_power_of_2(states))
+        block = max(1, min(128, 2048 // padded**2))
+        with _on(rows):
+            cuda_programs.forward[(len(emissions) * cdiv(speakers, block),)](
+                rows.contiguous(), emissions.device_offsets, start.contiguous(), transitions.contiguous(), out,
+                speakers, states, BS=block, BK=padded,
+            )  # fmt: skip
+        return out
 
     def lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> None:
         count, size, width = codebooks.shape

@@ -13,6 +13,7 @@ from torchvq.kernels import precision
 
 CLOSE = constexpr(precision.CLOSE)
 CLOSE_TO_ASSIGN = constexpr(precision.CLOSE_TO_ASSIGN)
+UNREACHED = constexpr(precision.UNREACHED)
 FAR = constexpr(3e38)
 # Squared distances under this are near float16's smallest step, whatever the frame's norm.
 RESOLUTION = constexpr(2.0**-6)
@@ -156,6 +157,29 @@ def sum_sequences(
         t = start + tl.arange(0, BT)
         sums += tl.load(values + s[:, None] * count + t[None, :], (s[:, None] < speakers) & (t[None, :] < stop), 0.0)
     tl.store(out + s * sequences + u, tl.sum(sums, 1), s < speakers)
+
+
+@triton.jit(do_not_specialize=["speakers", "states"])
+def forward(
+    emissions: tensor, offsets: tensor, start: tensor, transitions: tensor, out: tensor,
+    speakers: tensor, states: tensor, BS: constexpr, BK: constexpr,
+) -> None:  # fmt: skip
+    """One sequence under BS chains. Spare speakers repeat the last, and spare states are never entered."""
+    blocks = tl.cdiv(speakers, BS)
+    u, column = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * BS + tl.arange(0, BS)
+    s, k = tl.minimum(column, speakers - 1).to(tl.int64), tl.arange(0, BK)
+    row, real = s[:, None] * states + k[None, :], k[None, :] < states
+    moves = tl.load(transitions + row[:, :, None] * states + k[None, None, :], real[:, :, None] & real[:, None, :], 0.0)
+    expected, total = tl.load(start + row, real, 0.0), tl.zeros([BS], tl.float64)
+    for t in range(tl.load(offsets + u), tl.load(offsets + u + 1)):
+        heard = tl.load(emissions + (k[None, :].to(tl.int64) + t * states) * speakers + s[:, None], real, -FAR)
+        terms = tl.log(tl.maximum(expected, UNREACHED)) + heard
+        peak = tl.max(terms, 1)
+        shares = tl.exp(terms - peak[:, None])
+        sums = tl.sum(shares, 1)
+        total += (peak + tl.log(sums)).to(tl.float64)
+        expected = tl.sum(shares[:, :, None] * moves, 1) / sums[:, None]
+    tl.store(out + u * speakers + column, total.to(tl.float32), column < speakers)
 
 
 @triton.jit(do_not_specialize=["size"])

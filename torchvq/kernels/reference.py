@@ -1,15 +1,15 @@
 """The primitives in plain torch, for any device. This is the specification of the other back ends.
 
-S speakers, U sequences, N frames in all, M codewords or components, d features. All are float32.
+S speakers, U sequences, N frames in all, M codewords or components, K states, d features. All are float32.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN, Origin
+from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN, UNREACHED, Origin
 from torchvq.ragged import Ragged, ranges
 
 SUBTRACT = "donot_use_mm_for_euclid_dist"
@@ -79,6 +79,22 @@ def _steps(rows: Tensor, size: int) -> tuple[int, int]:
     return room // frames, frames
 
 
+def _own_terms(frames: Ragged, weights: Tensor, biases: Tensor) -> Iterator[tuple[Tensor, Ragged, Tensor, Tensor]]:
+    """Groups of like sequences: their indices, rows, padded rows (u, T, d) and products with their own models."""
+    for group in frames.similar_lengths(max(1, workspace(weights.device) // max(weights.shape[1:]))):
+        part, which = frames.select(group), group.to(weights.device)
+        x = part.padded()
+        yield group, part, x, torch.baddbmm(biases[which, None], x, weights[which].mT)
+
+
+def _in_step(sequences: Ragged) -> tuple[Tensor, list[Tensor]]:
+    """The sequences from longest to shortest, and at each time the rows of those that are still running."""
+    lengths, order = sequences.lengths.sort(descending=True, stable=True)
+    running = torch.searchsorted(-lengths, -torch.arange(int(lengths[0])))
+    starts = sequences.offsets[order].to(sequences.rows.device)
+    return order.to(starts.device), [starts[:count] + t for t, count in enumerate(running.tolist())]
+
+
 class Kernels:
     name = "torch"
 
@@ -106,7 +122,7 @@ class Kernels:
         return score_in_chunks(costs, rows, offsets, len(codebooks), steps) / origin.scale
 
     def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
-        """log sum_m exp(row . weights[s, m] + biases[s, m]): (N, K), (S, M, K), (S, M) -> (N, S).
+        """log sum_m exp(row . weights[s, m] + biases[s, m]): (N, d), (S, M, d), (S, M) -> (N, S).
 
         With `offsets` they are summed over each sequence, giving (U, S). Biases must be finite.
         """
@@ -115,6 +131,61 @@ class Kernels:
             return (weights[speakers] @ rows[frames].T + biases[speakers, :, None]).logsumexp(1)
 
         return score_in_chunks(costs, rows, offsets, len(weights), _steps(rows, weights.shape[1]))
+
+    def own_log_sum_exp(self, frames: Ragged, weights: Tensor, biases: Tensor) -> Tensor:
+        """`log_sum_exp` of each sequence's rows under its own K models: (U, K, M, d), (U, K, M) -> (N, K)."""
+        out = frames.rows.new_empty(len(frames.rows), weights.shape[1])
+        for group, part, _, terms in _own_terms(frames, weights.flatten(1, 2), biases.flatten(1)):
+            values = terms.unflatten(2, biases.shape[1:]).logsumexp(3)
+            out[ranges(frames.offsets[group], part.lengths).to(out.device)] = values[part.owners, part.positions]
+        return out
+
+    def posterior_sums(self, frames: Ragged, weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The E-step, of each sequence under its own model (U, M, d), (U, M). A row's posteriors are its softmax.
+
+        Gives their sums (U, M), the sums of rows weighted by them (U, M, d), and the summed `log_sum_exp` (U,).
+        """
+        counts, sums, totals = torch.zeros_like(biases), torch.zeros_like(weights), biases.new_zeros(len(frames))
+        for group, part, x, terms in _own_terms(frames, weights, biases):
+            which, real = group.to(x.device), (torch.arange(x.shape[1]) < part.lengths[:, None]).to(x)
+            posteriors = terms.softmax(2).mul_(real[..., None])
+            counts[which], sums[which] = posteriors.sum(1), posteriors.mT @ x
+            totals[which] = (terms.logsumexp(2) * real).sum(1)
+        return counts, sums, totals
+
+    def viterbi(self, emissions: Ragged, log_start: Tensor, log_transitions: Tensor) -> tuple[Tensor, Tensor]:
+        """Each sequence's likeliest path: log-likelihoods (N, K), (U, K), (U, K from, K to) -> (N,) int64, (U,).
+
+        The second result is the path's log-probability. Ties go to the lower state, and -inf forbids.
+        """
+        (order, steps), rows = _in_step(emissions), emissions.rows
+        best, moves = log_start[order].double(), log_transitions[order]
+        origins = torch.zeros_like(rows, dtype=torch.int32)
+        for t, at in enumerate(steps):
+            running = best[: len(at)]
+            if t:
+                reached = (running[..., None] + moves[: len(at)]).max(1)
+                running[:], origins[at] = reached.values, reached.indices.int()
+            running += rows[at]
+        (totals, state), states = best.max(1), rows.new_empty(len(rows), dtype=torch.int64)
+        for at in reversed(steps):
+            states[at] = state[: len(at)]
+            state[: len(at)] = origins[at, states[at]]
+        return states, totals[order.argsort()].float().where(emissions.lengths.to(rows.device) > 0, 0)
+
+    def forward(self, emissions: Ragged, start: Tensor, transitions: Tensor) -> Tensor:
+        """The log-likelihood, over all paths, of each sequence under each speaker's chain: -> (U, S).
+
+        `emissions` are finite log-likelihoods (N, K, S). `start` (S, K) and `transitions` (S, K, K) are probabilities.
+        """
+        (order, steps), rows = _in_step(emissions), emissions.rows
+        totals = rows.new_zeros(len(start), len(order), dtype=torch.float64)
+        expected = start[:, None].expand(-1, len(order), -1)
+        for at in steps:
+            terms = expected[:, : len(at)].clamp(min=UNREACHED).log() + rows[at].permute(2, 0, 1)
+            totals[:, : len(at)] += terms.logsumexp(2)
+            expected = terms.softmax(2) @ transitions
+        return totals.T[order.argsort()].float()
 
     def moments(self, frames: Ragged) -> tuple[Tensor, Tensor]:
         """Each sequence's mean, and its mean absolute deviation, which cannot overflow: both (S, d)."""

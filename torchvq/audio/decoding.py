@@ -1,100 +1,117 @@
-"""Files to blocks of samples, by content and never by extension: libsndfile first, then FFmpeg."""
+"""Files to blocks of samples, by content and never by extension: libsndfile for plain formats, else FFmpeg."""
 
+import os
+import stat
+import tempfile
+import threading
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from torchvq import limits
+from torchvq.audio import headers
+from torchvq.audio.blocks import Block, block_length, check_format
+from torchvq.audio.headers import Kind
 from torchvq.errors import UnusableAudio
 
-# Float32 (samples, channels), and their rate.
-Block = tuple[NDArray, int]
-BLOCK = 1 << 19
+_unpacking = threading.Lock()
 
 
 def decode(path: Path, start: float = 0.0, end: float | None = None) -> Iterator[Block]:
+    """The file's audio from `start` to `end` seconds."""
+    label = str(path)
     try:
-        if path.exists() and not path.is_file():
-            raise UnusableAudio(str(path), "not a regular file; give an audio file")
+        version = version_of(path)
         with path.open("rb", buffering=0) as file:
-            if not path.stat().st_size:
-                raise UnusableAudio(str(path), "the file is empty; record or copy it again")
-            try:
-                sound = soundfile.SoundFile(file.fileno(), closefd=False)
-            except soundfile.LibsndfileError:
-                sound = None
-            # A recorder or a pipe leaves the length at zero or unknown; FFmpeg then reads to the end.
-            if sound is not None and 0 < sound.frames < 1 << 62:
+            kind = headers.inspect(label, file)
+            if kind is Kind.PLAIN and (sound := _open_plain(file)) is not None:
                 with sound:
-                    yield from _libsndfile_blocks(str(path), sound, start, end)
+                    yield from _plain_blocks(label, sound, start, end)
+            elif start or end is not None:
+                yield from _unpacked_blocks(path, version, kind, start, end)
             else:
-                file.seek(0)
-                yield from _between(_ffmpeg_blocks(str(path), file), start, end)
+                yield from _ffmpeg_blocks(label, file, kind)
     except OSError as error:
-        raise UnusableAudio(
-            str(path), f"cannot be read ({error.strerror}); check the path and its permissions"
-        ) from None
-    except soundfile.LibsndfileError as error:
-        raise UnusableAudio(str(path), f"is damaged ({error.error_string.rstrip('.')}); copy it again") from None
+        remedy = "mend the link" if os.path.islink(path) and not os.path.exists(path) else "check the path and access"
+        raise UnusableAudio(label, f"cannot be read ({error.strerror}); {remedy}") from None
 
 
-def check_format(label: str, rate: int, channels: int, samples: int) -> None:
-    if not limits.LOWEST_RATE <= rate <= limits.HIGHEST_RATE:
-        allowed = f"{limits.LOWEST_RATE:,} to {limits.HIGHEST_RATE:,} Hz"
-        raise UnusableAudio(label, f"its rate of {rate:,} Hz is outside {allowed}; resample it")
-    if channels > limits.CHANNELS:
-        raise UnusableAudio(label, f"has {channels} channels, over the limit of {limits.CHANNELS}; mix it down")
-    if samples > limits.HOURS * 3600 * rate:
-        raise UnusableAudio(label, f"is longer than the limit of {limits.HOURS} hours; split it")
+def version_of(path: Path) -> tuple[int, ...]:
+    """Changes whenever the file is written or replaced."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # Opening a pipe could wait for ever.
+        raise UnusableAudio(str(path), "is not a regular file; give an audio file")
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _libsndfile_blocks(label: str, sound: soundfile.SoundFile, start: float, end: float | None) -> Iterator[Block]:
-    rate = sound.samplerate
-    check_format(label, rate, sound.channels, sound.frames)
-    first, last = (min(round(seconds * rate), sound.frames) for seconds in (start, end or sound.frames / rate))
-    if first:
-        sound.seek(first)
-    for at in range(first, last, BLOCK):
-        block = sound.read(min(BLOCK, last - at), "float32", always_2d=True)
-        if not len(block):
-            return
-        yield block, rate
+def _spans(label: str, shape: tuple[int, ...], rate: int, start: float, end: float | None) -> Iterator[slice]:
+    """The blocks from `start` to `end` seconds, in audio of shape (samples, channels)."""
+    samples, step = shape[0], block_length(shape[1])
+    first, last = (round(min(at, samples)) for at in (start * rate, samples if end is None else end * rate))
+    if start and first == samples:
+        raise UnusableAudio(label, f"starts after its recording ends, at {samples / rate:g} s; correct the times")
+    return (slice(at, min(at + step, last)) for at in range(first, last, step))
 
 
-def _ffmpeg_blocks(label: str, file: BinaryIO) -> Iterator[Block]:
-    import av
+def _open_plain(file: BinaryIO) -> soundfile.SoundFile | None:
+    file.seek(0)
+    with suppress(soundfile.LibsndfileError):
+        sound = soundfile.SoundFile(file.fileno(), closefd=False)
+        if 0 < sound.frames < 1 << 62 and sound.seekable():  # A pipe leaves the length at zero or unknown.
+            return sound
+        sound.close()
+    return None
 
+
+def _plain_blocks(label: str, sound: soundfile.SoundFile, start: float, end: float | None) -> Iterator[Block]:
+    check_format(label, sound.samplerate, sound.channels, sound.frames)
+    damaged = UnusableAudio(label, "is cut short or damaged: it holds less audio than its header states; copy it again")
     try:
-        # A file object and no protocols, so that a playlist cannot open other files or URLs.
-        with av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="replace") as container:
-            if not container.streams.audio:
-                raise UnusableAudio(label, "has no sound track")
-            resampler = None
-            for frame in container.decode(audio=0):
-                if resampler is None:
-                    rate, channels = frame.sample_rate, len(frame.layout.channels)
-                    check_format(label, rate, channels, 0)
-                    resampler = av.AudioResampler("flt", frame.layout, rate, frame_size=BLOCK // 8)
-                yield from ((part.to_ndarray().reshape(-1, channels), rate) for part in resampler.resample(frame))
-            if resampler is not None:
-                yield from ((part.to_ndarray().reshape(-1, channels), rate) for part in resampler.resample(None))
-    except UnusableAudio:
-        raise
-    except (av.FFmpegError, ValueError):
-        raise UnusableAudio(
-            label, "is not audio in a known format, or is damaged; save it again as WAV or FLAC"
-        ) from None
+        for span in _spans(label, (sound.frames, sound.channels), sound.samplerate, start, end):
+            if sound.tell() != span.start:
+                sound.seek(span.start)
+            block = sound.read(span.stop - span.start, "float32", always_2d=True)
+            if len(block) < span.stop - span.start:
+                raise damaged
+            yield block, sound.samplerate
+    except soundfile.LibsndfileError:
+        raise damaged from None
 
 
-def _between(blocks: Iterator[Block], start: float, end: float | None) -> Iterator[Block]:
-    at = 0
-    for block, rate in blocks:
-        part = block[max(0, round(start * rate) - at) : None if end is None else max(0, round(end * rate) - at)]
-        at += len(block)
-        if len(part):
-            yield part, rate
-        if end is not None and at >= end * rate:
-            return
+def _ffmpeg_blocks(label: str, file: BinaryIO, kind: Kind) -> Iterator[Block]:
+    from torchvq.audio import ffmpeg
+
+    file.seek(0)
+    return ffmpeg.read_blocks(label, file.fileno(), ignore_length=kind is Kind.UNFINISHED)
+
+
+def _unpacked_blocks(path: Path, version: object, kind: Kind, start: float, end: float | None) -> Iterator[Block]:
+    with _unpacking:
+        unpacked = _unpack(path, version, kind)
+    if isinstance(unpacked, str):
+        raise UnusableAudio(str(path), unpacked)
+    samples, rate = unpacked
+    return ((np.array(samples[span]), rate) for span in _spans(str(path), samples.shape, rate, start, end))
+
+
+@lru_cache(maxsize=4)
+def _unpack(path: Path, version: object, kind: Kind) -> tuple[NDArray, int] | str:
+    """A whole recording in a nameless scratch file, or why it cannot be read.
+
+    Few compressed formats can seek both exactly and quickly, so a recording is decoded once for all its parts.
+    """
+    with path.open("rb", buffering=0) as file, tempfile.TemporaryFile() as scratch:
+        channels = rate = 0
+        try:
+            for block, block_rate in _ffmpeg_blocks(str(path), file, kind):
+                scratch.write(block.data)
+                channels, rate = block.shape[1], block_rate
+        except UnusableAudio as error:
+            return error.cause
+        scratch.flush()
+        return (np.memmap(scratch, np.float32, "r").reshape(-1, channels), rate) if rate else (np.zeros((0, 1)), 1)

@@ -4,12 +4,14 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torchvq.audio.decoding import BLOCK, Block, decode
+from torchvq.audio.blocks import Block, block_length
+from torchvq.audio.decoding import decode, version_of
 from torchvq.errors import UnusableAudio
 
 
@@ -41,12 +43,10 @@ class AudioFile(Source):
         return decode(self.path, self.start, self.end)
 
     def fingerprint(self) -> bytes:
-        if self.start or self.end:  # Hashing a long recording again for each of its parts would be quadratic.
-            return hashlib.sha256(b"".join(b"%d%b" % (rate, block.tobytes()) for block, rate in self.blocks())).digest()
-        if not self.path.is_file():
-            raise UnusableAudio(str(self), "not a regular file")
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+        version = version_of(self.path)
+        if self.start or self.end:
+            return _shared_hash(self.path, version) + f"{self.start}-{self.end};".encode()
+        return _hash(self.path)
 
     def stored_bytes(self) -> int:
         if self.end is not None:
@@ -55,6 +55,17 @@ class AudioFile(Source):
             return self.path.stat().st_size
         except (OSError, ValueError):
             return 0  # Decoding will name the cause.
+
+
+def _hash(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+@lru_cache(maxsize=4096)
+def _shared_hash(path: Path, version: object) -> bytes:
+    """Hashing a long recording again for each of its parts would take quadratic time."""
+    return _hash(path)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +82,16 @@ class Samples(Source):
     def blocks(self) -> Iterator[Block]:
         values = self.values[:, None] if self.values.ndim == 1 else self.values
         if values.ndim != 2 or values.dtype.kind not in "iuf":
-            raise UnusableAudio(self.label, f"{values.dtype} of shape {values.shape} is not mono or multichannel audio")
-        values = values.T if 0 < len(values) < values.shape[1] else values
-        bits = 8 * values.itemsize - 1
+            raise UnusableAudio(
+                self.label, f"{values.dtype} of shape {values.shape} is not audio; give real numbers on one or two axes"
+            )
+        values = values.T if len(values) < values.shape[1] else values
+        bits, step = 8 * values.itemsize - 1, block_length(values.shape[1])
         zero, full = {"f": (0, 1), "i": (0, 2.0**bits), "u": (2.0**bits, 2.0**bits)}[values.dtype.kind]
-        for start in range(0, len(values), BLOCK):
-            yield ((values[start : start + BLOCK].astype(np.float64) - zero) / full).astype(np.float32), self.rate
+        for start in range(0, len(values) if values.size else 0, step):
+            with np.errstate(over="ignore", invalid="ignore"):  # What overflows is refused as infinite.
+                block = ((values[start : start + step].astype(np.float64) - zero) / full).astype(np.float32)
+            yield block, self.rate
 
     def fingerprint(self) -> bytes:
         return hashlib.sha256(

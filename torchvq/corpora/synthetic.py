@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchvq.audio import Source
-from torchvq.audio.decoding import Block
+from torchvq.audio.blocks import Block
 from torchvq.kernels.simd import compiled
 
 RATE = 16_000

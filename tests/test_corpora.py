@@ -101,3 +101,122 @@ def test_a_manifest_with_a_split(tmp_path):
 def test_synthetic_voices_repeat_and_differ():
     assert np.array_equal(speak(0, 1, 2), speak(0, 1, 2))
     assert not any(np.allclose(speak(0, 1, 2), speak(*other)) for other in [(1, 1, 2), (0, 2, 2), (0, 1, 3)])
+
+
+def found(root):
+    corpus = DataSettings("folder", str(root)).read()
+    return [(r.speaker, str(r.source.path.relative_to(root))) for r in corpus.enroll + corpus.test + corpus.unassigned]
+
+
+def test_strays_are_ignored_and_every_kind_of_media_is_found(tmp_path, caplog):
+    media = ["al/A.WAV", "al/b.Mp3", "al/c.amr", "al/d.MOV", "al/id1/video.wav/e.m4a"]
+    touch(tmp_path, *media, "al/._A.WAV", "al/.DS_Store", "al/A.txt", "__MACOSX/al/A.WAV", "README", ".git/x.wav")
+    assert found(tmp_path) == [("al", name) for name in media] and not caplog.text
+
+
+def test_links_are_followed_but_never_in_circles_or_to_another_speaker(tmp_path, caplog):
+    root = tmp_path / "voices"
+    touch(tmp_path, "voices/al/1.wav", "voices/bo/1.wav", "disk/cy/1.wav", "disk/more/2.wav")
+    links = {"cy": "../disk/cy", "al/more": "../../disk/more", "al/gone.wav": "absent", "dee": "unmounted"}
+    loops = {"loop": ".", "up": "..", "al/up": "..", "al/same": ".", "al/bo": "../bo", "bo/al": "../al", "bo/x": "x"}
+    for link, target in (links | loops).items():
+        (root / link).symlink_to(target)
+    assert [path for _, path in found(root)] == ["al/1.wav", "al/gone.wav", "al/more/2.wav", "bo/1.wav", "cy/1.wav"]
+    assert "dee: is a broken link" in caplog.text
+    with pytest.raises(TorchVQError, match="mend the link"):
+        audio.load(audio.AudioFile(root / "al/gone.wav"), 8000)
+
+
+def test_both_spellings_of_an_accent_are_one_speaker_and_lookalikes_are_noted(tmp_path, caplog):
+    touch(tmp_path, "Jos\u00e9/1.wav", "Jose\u0301/2.wav", "al/1.wav", "Al/2.wav")
+    assert {speaker for speaker, _ in found(tmp_path)} == {"Jos\u00e9", "al", "Al"}
+    assert "'Al' and 'al' differ only in case" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("files", "speakers", "note"),
+    [
+        ("al/1.wav a.wav b.mp3", "al", "a.wav (and 1 more): is in no speaker's folder"),
+        ("al/1.wav bo/notes.txt", "al", "bo: holds no audio"),
+        ("enroll/al/1.wav test/al/2.wav a.wav", "al", "a.wav: is on neither side"),
+        ("enroll/al/1.wav test/al/2.wav test/a.wav", "al", "a.wav: is in no speaker's folder"),
+        ("enroll/al/1.wav test/al/2.wav train/bo/3.wav", "al", "train: is on neither side"),
+        ("train/al/1.wav docs/read.me a.wav", "al", "a.wav: is on neither side"),
+        ("al/1.wav test/2.wav", "al test", "test: is read as a speaker"),
+    ],
+)
+def test_nothing_in_a_folder_is_passed_over_in_silence(tmp_path, caplog, files, speakers, note):
+    touch(tmp_path, *files.split())
+    assert {speaker for speaker, _ in found(tmp_path)} == set(speakers.split())
+    assert len(caplog.messages) == 1 and note in caplog.text
+
+
+def read_manifest(folder, text):
+    touch(folder, "a/1.wav", "a/Jose\u0301, 2.wav")
+    (folder / "list.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return listing(DataSettings("csv", str(folder / "list.csv")).read().unassigned)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '\ufeffPath,SPEAKER\r\n\r\na/1.wav,007\r\n,\r\n"a/José, 2.wav",19_198\r\n',
+        "sep=;\nSpeaker list;;\n\nSpeaker ID;notes;File Name\n007;1,5;a\\1.wav\n19_198;;.\\a\\José, 2.wav;\n",
+        "client_id\taudio_filepath\r 007 \ta/1.wav\r# The second day\r19_198\t{folder}/a/José, 2.wav",
+        'path, file, speaker\na/1.wav, "two\nlines", 007\n\ufeffpath, file, speaker\n"a/José, 2.wav", x, 19_198\n',
+    ],
+)
+def test_a_manifest_as_a_spreadsheet_saves_it(tmp_path, text):
+    assert read_manifest(tmp_path, text.format(folder=tmp_path)) == [("007", "1.wav"), ("19_198", "Jose\u0301, 2.wav")]
+
+
+def test_a_repeated_row_counts_once(tmp_path, caplog):
+    assert read_manifest(tmp_path, "path,speaker\na/1.wav,al\na/../a/1.wav,al\n") == [("al", "1.wav")]
+    assert "line 3" in caplog.text and "also on line 2" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Title\npath,who\na/1.wav,al", "line 2: has no column speaker"),
+        ("a/1.wav,al", "no header row"),
+        ("path,speaker\n", "no recordings"),
+        ("path,speaker_id,speaker_name\na/1.wav,1,al", "line 1: columns 2 and 3 could each be the speaker"),
+        ("path,speaker\n\na/9.wav,al", "line 3: there is no file a/9.wav"),
+        ("path,speaker\na/1.wav", "line 2: the speaker is empty"),
+        ("path,speaker\na/1.wav,Smith, Al", "line 2: has more cells"),
+        ('path,speaker,notes\na/1.wav,al,"open\na/1.wav,al,', "line 2: a quote is not closed"),
+        ("path,speaker\na/1.wav,al\na/1.wav,bo", "line 3: .* also on line 2, as al and not bo"),
+        ("path,speaker,set\na/1.wav,al,Train\na/1.wav,al,Test", "line 3: .* also on line 2, in another split"),
+        ("path,speaker,split\na/1.wav,al,dev", "line 2: the split is dev"),
+        ("path,speaker\na/1.wav,José".encode("cp1252"), "save it as UTF-8"),
+        ("path,speaker\na/1.wav,al".encode("utf-16-le"), "save it as UTF-8"),
+    ],
+)
+def test_a_faulty_manifest_is_named_with_its_line(tmp_path, text, message):
+    with pytest.raises(TorchVQError, match=rf"list\.csv.*{message}"):
+        read_manifest(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("table", "text", "message"),
+    [
+        ("wav.scp", "call absent.wav", "line 1: there is no file absent.wav"),
+        ("wav.scp", "call", "line 1: call has no value"),
+        ("segments", "one lost 0 1", "line 1: the recording lost is not in wav.scp"),
+        ("segments", "one call 0,5 1,5", "line 1: the times are '0,5 1,5'"),
+        ("segments", "one call 2 1", "line 1: the times are '2 1'"),
+        ("segments", "one call 0 inf", "line 1: the times are '0 inf'"),
+        ("segments", "one call 0 1 2", "line 1: .*data.channel"),
+        ("segments", "one call 0 1\ntwo call 0 1", "line 2: .* also on line 1, as al and not bo"),
+        ("utt2spk", "one al\none bo", "line 2: one has another value on line 1"),
+        ("utt2spk", "one al\nthree bo", "line 2: three is not in segments"),
+        ("utt2spk", "one al", "two has no speaker"),
+    ],
+)
+def test_a_faulty_kaldi_table_is_named_with_its_line(tmp_path, table, text, message):
+    tables = {"wav.scp": "call a.wav", "segments": "one call 0 1\ntwo call 1 -1", "utt2spk": "one al\ntwo bo"}
+    for name, contents in (tables | {"a.wav": "", table: text}).items():
+        (tmp_path / name).write_text(contents)
+    with pytest.raises(TorchVQError, match=message):
+        read("kaldi", tmp_path)

@@ -1,5 +1,6 @@
 """Layouts of speech corpora. Readers return metadata only, and nothing downstream knows the layout."""
 
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +64,16 @@ class DataSettings:
         names = set(sorted({recording.speaker for part in parts for recording in part})[: self.speakers])
         if not names:
             raise TorchVQError(f"data.root={self.root} lists no recordings: add some")
+        _note_lookalikes(names)
         return Corpus(*([recording for recording in part if recording.speaker in names] for part in parts))
+
+
+def _note_lookalikes(names: set[str]) -> None:
+    spellings: dict[str, str] = {}
+    for name in sorted(names):
+        if (first := spellings.setdefault(" ".join(name.casefold().split()), name)) != name:
+            message = "%r and %r differ only in case or spacing, and are two speakers; spell them alike to join them"
+            logging.getLogger(__name__).warning(message, first, name)
 
 
 def _synthetic(speakers: int, seed: int) -> Corpus:

@@ -11,6 +11,12 @@ from typing import NamedTuple
 
 from torchvq.audio import Source
 
+# What people call the two sides of a split, in a folder's name or a manifest's cell.
+SIDES = {
+    **dict.fromkeys(("enroll", "enrol", "enrollment", "enrolment", "train", "training"), "enroll"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
 
 def speaker_name(typed: str) -> str:
     """As typed, but composed and decomposed accents are one spelling."""
@@ -33,6 +39,11 @@ class Corpus:
     enroll: list[Recording] = field(default_factory=list)
     test: list[Recording] = field(default_factory=list)
     unassigned: list[Recording] = field(default_factory=list)
+
+    @staticmethod
+    def of_sides(sides: dict[str, list[Recording]]) -> Corpus:
+        """An `enroll` side with no `test` beside it is still to be split."""
+        return Corpus(**sides) if "test" in sides else Corpus(unassigned=sides["enroll"])
 
     def split(self, test_share: float, seed: int) -> Corpus:
         """Deal each speaker's unassigned recordings to the two sides. A lone recording is enrolled."""

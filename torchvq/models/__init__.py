@@ -2,7 +2,9 @@
 
 from torchvq.models.base import SpeakerModels, Trainer
 from torchvq.models.codebooks import LBG, KMeans
+from torchvq.models.hmm_training import HMM
+from torchvq.models.mixtures import GMM
 
-__all__ = ["TRAINERS", "SpeakerModels", "Trainer"]
+__all__ = ["HMM", "TRAINERS", "SpeakerModels", "Trainer"]
 
-TRAINERS: dict[str, type[Trainer]] = {trainer.name: trainer for trainer in (LBG, KMeans)}
+TRAINERS: dict[str, type[Trainer]] = {trainer.name: trainer for trainer in (LBG, KMeans, GMM, HMM)}

@@ -14,21 +14,23 @@ from torchvq.errors import require_choice, require_range
 from torchvq.kernels import Kernels
 from torchvq.kernels.precision import Origin
 from torchvq.models.base import SpeakerModels, Tensors, Trainer
+from torchvq.models.distances import DISTANCES, fit_whitening, whiten
 from torchvq.models.lloyd import Lloyd
 from torchvq.ragged import Speech
 
 
 @dataclass(frozen=True, eq=False)
 class Codebooks(SpeakerModels):
-    codewords: Tensor  # (S, M, d)
+    codewords: Tensor  # (S, M, d), after the shared whitening if there is one
+    cityblock: bool = False
 
     @cached_property
     def origin(self) -> Origin:
         return Origin.of(self.codewords)
 
     def score(self, trials: Speech, kernels: Kernels) -> Tensor:
-        frames = trials.joined
-        distortions = kernels.distances(frames.rows, frames.offsets, self.codewords, self.origin)
+        frames = whiten(trials.joined, self.shared)
+        distortions = kernels.distances(frames.rows, frames.offsets, self.codewords, self.origin, self.cityblock)
         return distortions.div_(-frames.lengths.to(distortions)[:, None])
 
 
@@ -39,23 +41,28 @@ class CodebookTrainer(Trainer):
     size: int = 256
     iterations: int = 20
     tolerance: float = 1e-3
+    distance: str = "euclidean"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("model.iterations", self.iterations, 1, limits.ITERATIONS)
         require_range("model.tolerance", self.tolerance, 0, 1)
+        require_choice("model.distance", self.distance, DISTANCES)
 
     @abstractmethod
     def codewords(self, lloyd: Lloyd) -> Tensor: ...
 
+    def fit_shared(self, speech: Speech, kernels: Kernels) -> Tensors:
+        return fit_whitening(self.distance, speech.joined, kernels)
+
     def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> Codebooks:
-        lloyd = Lloyd(speech.joined, kernels, self.iterations, self.tolerance)
+        lloyd = Lloyd(whiten(speech.joined, shared), kernels, self.iterations, self.tolerance)
         models = self.restore({"codewords": self.codewords(lloyd)}, shared)
         losses += lloyd.losses
         return models
 
     def restore(self, stacked: Tensors, shared: Tensors) -> Codebooks:
-        return Codebooks(stacked["codewords"], shared=shared)
+        return Codebooks(stacked["codewords"], self.distance == "cityblock", shared=shared)
 
 
 @dataclass(frozen=True)

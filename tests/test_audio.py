@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import scipy.signal
 import soxr
-
 from encoders import FORMATS, LOSSLESS, LOSSY, RATE, speech, wav_stating, with_ffmpeg, with_soundfile
+
 from torchvq.audio import AudioFile, Samples, ffmpeg, load, stream
 from torchvq.audio.blocks import block_length
 from torchvq.errors import UnusableAudio
@@ -85,9 +85,9 @@ def test_tags_after_the_samples_are_not_sound(saved, tag):
     assert_clean(saved(LOSSLESS["wav-PCM_16"](SPEECH) + tag + b"x" * 1000))
 
 
-def test_recordings_joined_end_to_end_are_read_whole(saved):
-    parts = [with_ffmpeg("adts", "aac", SPEECH, rate) for rate in (16_000, 32_000)]
-    samples = load(saved(b"".join(parts)), 8000).samples
+@pytest.mark.parametrize(("name", "second_rate"), [("aac", 32_000), ("vorbis", RATE), ("opus", RATE)])
+def test_recordings_joined_end_to_end_are_read_whole(saved, name, second_rate):
+    samples = load(saved(LOSSY[name](SPEECH) + LOSSY[name](SPEECH, rate=second_rate)), 8000).samples
     assert min(map(likeness, np.array_split(samples, 2))) > 0.85
 
 

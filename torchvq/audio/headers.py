@@ -47,8 +47,11 @@ def inspect(label: str, file: BinaryIO) -> Kind:
     head, size = file.read(1024), os.fstat(file.fileno()).st_size
     if not head:
         raise UnusableAudio(label, "the file is empty; record or copy it again")
-    if head.startswith((b"fLaC", b"OggS")):
+    if head.startswith(b"fLaC"):
         return Kind.PLAIN
+    if head.startswith(b"OggS"):  # libsndfile stops after the first of several streams, which differ in serial number.
+        file.seek(max(0, size - (1 << 16)))
+        return Kind.PLAIN if file.read().rpartition(b"OggS")[2][10:14] == head[14:18] else Kind.OTHER
     if b"ulaw,embedded-shorten" in head:
         raise UnusableAudio(label, "is mu-law SPHERE compressed with shorten; convert it with sph2pipe")
     if not (found := _find_samples(file, head)):

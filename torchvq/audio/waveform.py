@@ -62,7 +62,9 @@ def load(source: Source, rate: int, channel: int | None = None) -> Sound:
         digest.update(mono[-seen % 5 :: 5].tobytes())
         source_rate, seen = block_rate, seen + len(mono)
 
-    samples = np.concatenate(list(stream(source, rate, channel, observe)))
+    # Silent blocks are held as views of one zero, since a tiny file can unpack to hours of them.
+    blocks = stream(source, rate, channel, observe)
+    samples = np.concatenate([b if b.any() else np.broadcast_to(np.float32(0), b.shape) for b in blocks])
     samples /= max(samples.max(initial=0), -samples.min(initial=0), 1e-30)
     return Sound(samples, int.from_bytes(digest.digest()[:8], signed=True), source_rate)
 

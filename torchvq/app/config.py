@@ -5,9 +5,10 @@ Hydra's compose API is used in place of `@hydra.main`, so that an error is one l
 
 import argparse
 import itertools
+import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import reduce
 from pathlib import Path
@@ -20,6 +21,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from torchvq import limits
 from torchvq.corpora import DataSettings
 from torchvq.errors import TorchVQError, require_choice, require_range
 from torchvq.features.cache import FeatureCache
@@ -57,6 +59,9 @@ def compose_jobs(name: str, arguments: Sequence[str], description: str) -> list[
     options = parser.parse_intermixed_args(arguments)
     try:
         choices = dict(_choices(override, options.multirun) for override in options.overrides)
+        if math.prod(map(len, choices.values())) > limits.SWEEP_JOBS:
+            swept = " and ".join(key for key, values in choices.items() if len(values) > 1)
+            raise TorchVQError(f"the sweep over {swept} has over {limits.SWEEP_JOBS:,} runs: list fewer values")
         with initialize_config_dir(str(CONF), version_base="1.3"):
             jobs = [_job(name, dict(zip(choices, values)), choices) for values in itertools.product(*choices.values())]
     except (HydraException, OmegaConfBaseException) as error:
@@ -73,23 +78,32 @@ def _options(group: str) -> list[str]:
 
 def _choices(override: str, multirun: bool) -> tuple[str, list[str]]:
     key, equals, value = override.partition("=")
-    if not equals:
+    if not equals or key.startswith("~"):
         raise TorchVQError(f"{override} is not a setting: write KEY=VALUE, and quote a path that has spaces")
-    if key in PATH_KEYS:
-        if len(value) > 1 and value[0] == value[-1] in "'\"":  # Quoted for Hydra, out of habit.
-            return key, [value[1:-1]]
-        several = multirun and key == "data.root" and not os.path.exists(os.path.expanduser(value))
-        return key, value.split(",") if several else [value]
+    if (path_key := key.lstrip("+")) in PATH_KEYS:
+        return path_key, _paths(path_key, value, multirun)
     try:
         parsed = OverridesParser.create().parse_overrides([override])[0]
-    except HydraException:
-        raise TorchVQError(f"{override} cannot be parsed: use a plain number or name") from None
+        listed = parsed.sweep_string_iterator() if parsed.is_sweep_override() else [value]
+        values = list(itertools.islice(listed, limits.SWEEP_JOBS + 1))
+    except (HydraException, ValueError):
+        values = []
+    if not values:
+        raise TorchVQError(f"{override} cannot be parsed: use a plain number or name, or list the values to sweep")
     if parsed.is_sweep_override() and not multirun:
         raise TorchVQError(f"{override} lists several values: add --multirun to run them all")
-    values = list(dict.fromkeys(parsed.sweep_string_iterator())) if parsed.is_sweep_override() else [value]
     for value in values if key.isidentifier() and (CONF / key).is_dir() else ():
         require_choice(key, value, _options(key))
-    return key, values
+    return key, list(dict.fromkeys(values))
+
+
+def _paths(key: str, value: str, multirun: bool) -> list[str]:
+    if key != "data.root" and re.search("[\ud800-\udfff]", value):  # TensorBoard and safetensors cannot write there.
+        raise TorchVQError(f"{key}={value} is not valid UTF-8: choose another name")
+    if len(value) > 1 and value[0] == value[-1] in "'\"":  # Quoted for Hydra, out of habit.
+        return [value[1:-1]]
+    several = multirun and key == "data.root" and not os.path.exists(os.path.expanduser(value))
+    return value.split(",") if several else [value]
 
 
 def _job(name: str, overrides: dict[str, str], choices: dict[str, list[str]]) -> Job:
@@ -110,6 +124,8 @@ def _explain(error: Exception) -> str:
 
 def typed(kind: type[Settings], values: Any, prefix: str = "", renamed: dict[str, str] | None = None) -> Settings:
     """A settings dataclass from config values, each converted to its field's type or refused by its key."""
+    if not isinstance(values, Mapping):
+        raise TorchVQError(f"{prefix[:-1]}={values} is not valid: set one of its parts, as {prefix}KEY=VALUE")
     schema, made = OmegaConf.structured(kind), {}
     OmegaConf.set_readonly(schema, False)
     for key, value in values.items():
@@ -140,7 +156,7 @@ class _Kept:
 
 def recipe_of(config: Config) -> Recipe:
     model = {**config["model"], "seed": config["seed"]}
-    require_choice("model", name := model.pop("name"), TRAINERS)
+    require_choice("model", name := str(model.pop("name")), TRAINERS)
     if config["codebook"] is not None:
         model["size"] = config["codebook"]
     trainer = typed(TRAINERS[name], model, "model.", {"size": "codebook", "seed": "seed"})

@@ -8,12 +8,13 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from torchvq.app.config import data_of
 from torchvq.audio import AudioFile
 from torchvq.corpora.corpus import Corpus, Recording
 from torchvq.errors import TorchVQError
@@ -37,7 +38,7 @@ class Run:
     def read_config(self) -> dict[str, Any]:
         with _intact(self.folder / "config.yaml") as text:
             config = yaml.safe_load(text)
-            return {**config, "data": dict(config["data"])}
+            return {**config, "data": asdict(data_of(config)), "swept": dict(config["swept"])}
 
     def write_split(self, corpus: Corpus) -> None:
         sides = {"enroll": corpus.enroll, "test": corpus.test}

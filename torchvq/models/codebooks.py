@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -56,13 +57,16 @@ class CodebookTrainer(Trainer):
         return fit_whitening(self.distance, speech.joined, kernels)
 
     def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> Codebooks:
-        lloyd = Lloyd(whiten(speech.joined, shared), kernels, self.iterations, self.tolerance)
+        lloyd = self._lloyd(speech, shared, kernels)
         models = self.restore({"codewords": self.codewords(lloyd)}, shared)
         losses += lloyd.losses
         return models
 
     def restore(self, stacked: Tensors, shared: Tensors) -> Codebooks:
         return Codebooks(stacked["codewords"], self.distance == "cityblock", shared=shared)
+
+    def _lloyd(self, speech: Speech, shared: Tensors, kernels: Kernels) -> Lloyd:
+        return Lloyd(whiten(speech.joined, shared), kernels, self.iterations, self.tolerance)
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,11 @@ class LBG(CodebookTrainer):
 
     def codewords(self, lloyd: Lloyd) -> Tensor:
         return deque(lloyd.lbg(self.size), maxlen=1)[0]
+
+    def fit_every_size(self, speech: Speech, shared: Tensors, kernels: Kernels) -> Iterator[Codebooks]:
+        """What `fit` gives for sizes 1, 2, 4 and so on up to `size`, from one run."""
+        for codewords in self._lloyd(speech, shared, kernels).lbg(self.size):
+            yield self.restore({"codewords": codewords}, shared)
 
 
 @dataclass(frozen=True)

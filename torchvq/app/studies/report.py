@@ -122,7 +122,8 @@ class Report:
     def _plot(self, path: Path) -> None:
         results = self.parts["sizes"]
         title = f"{self.title}, on {self.data.description}: {results[0].speakers} speakers"
-        x_label = f"milliseconds per identification, on {self.hardware}; the numbers are sizes"
+        best = max(results, key=lambda result: result.correct).line
+        x_label = f"ms per identification on {self.hardware} (numbers: the sizes of {best})"
         axes = plots.new_axes(title, x_label, f"% correct, of {len(results[0].right)} trials")
         colours, widest = dict[str, str](), max(result.width for result in results)
         for label, line in _lines(results).items():
@@ -131,7 +132,7 @@ class Report:
             points = [(1000 * result.seconds_per_trial, 100 * result.accuracy) for result in line]
             style = "o-" if line[0].width == widest else ".:"
             axes.semilogx(*zip(*points), style, color=colour, label=label, markersize=4)
-        for result in _lines(results)[max(results, key=lambda result: result.correct).line]:
+        for result in _lines(results)[best]:
             top = max(other.accuracy for other in results if other.codebook == result.codebook)
             place = 1000 * result.seconds_per_trial, 100 * top
             axes.annotate(str(result.codebook), place, (0, 7), textcoords="offset points", ha="center", fontsize=8)

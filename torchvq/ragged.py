@@ -90,6 +90,16 @@ class Ragged:
         """New sequences, each a run of rows."""
         return Ragged(self.rows.index_select(0, ranges(starts, lengths).to(self.rows.device)), offsets_of(lengths))
 
+    def pieces(self, length: int) -> Speech:
+        """Each sequence as a group of near-equal pieces, as few as leave none longer than `length`."""
+        groups = Ragged(torch.empty(0), offsets_of((-(-self.lengths // length)).clamp(min=1)))
+        starts = self.offsets[groups.owners] + self.lengths[groups.owners] * groups.positions // groups.lengths[groups.owners]
+        return Speech(Ragged(self.rows, torch.cat([starts, self.offsets[-1:]])), groups.offsets)
+
+    def every(self, step: int) -> Ragged:
+        """Rows 0, step, 2 step and so on of each sequence."""
+        return self if step == 1 else self.filter(self.positions % step == 0)
+
     def filter(self, keep: Tensor) -> Ragged:
         """The same sequences, less the rows where `keep` is false."""
         kept = keep.nonzero()[:, 0]
@@ -147,8 +157,19 @@ class Speech:
     def with_rows(self, rows: Tensor) -> Speech:
         return Speech(self.recordings.with_rows(rows), self.groups)
 
+    def by_group(self, values: Tensor) -> Ragged:
+        """One value for each recording, as one sequence for each group."""
+        return Ragged(values, self.groups)
+
+    def filter(self, keep: Tensor) -> Speech:
+        """The same groups, less the recordings where `keep` is false."""
+        if keep.all():
+            return self
+        left = self.by_group(torch.arange(len(keep))).filter(keep)
+        return Speech(self.recordings.select(left.rows), left.offsets)
+
     def select(self, which: Tensor | slice) -> Speech:
-        members = Ragged(torch.arange(len(self.recordings)), self.groups).select(which)
+        members = self.by_group(torch.arange(len(self.recordings))).select(which)
         if isinstance(which, slice):
             first = int(self.groups[which.indices(len(self))[0]])
             return Speech(self.recordings.select(slice(first, first + len(members.rows))), members.offsets)

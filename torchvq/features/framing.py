@@ -59,7 +59,6 @@ class FrameTransform(nn.Module):
 
     def __init__(self, width: int, sample_rate: int, frame_ms: float, hop_ms: float) -> None:
         super().__init__()
-        require_range("width", width, 1, limits.FEATURE_WIDTH)
         self.width, self.sample_rate, self.framing = width, sample_rate, Framing(sample_rate, frame_ms, hop_ms)
 
     def of_frames(self, frames: Tensor) -> Tensor:

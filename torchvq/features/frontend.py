@@ -6,14 +6,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchvq import limits
 from torchvq.errors import require_choice, require_range
 from torchvq.features.framing import Framing, drop_silence
 from torchvq.features.lpc import LPC
-from torchvq.features.mfcc import MFCC
+from torchvq.features.mfcc import MFCC, cepstral_basis
+from torchvq.features.wideband import Spectra, near_speech
 from torchvq.kernels import Compute
 from torchvq.ragged import Ragged
 
-# A feature set is a signed sum of the transforms in `FrontEnd`.
+# Log mel spectra, which `views` turns into cepstra and their deltas on the band that a recording has.
+WIDEBAND = "wideband"
+# Every other feature set is a signed sum of the transforms in `FrontEnd`.
 FEATURES: dict[str, dict[str, int]] = {
     "mfcc": {"mfcc": 1},
     "lpc": {"lpc": 1},
@@ -32,10 +36,11 @@ class FeatureSettings:
     frame_ms: float = 30
     hop_ms: float = 20
     filters: int = 19
-    silence: float = 0.12  # Frames under this share of their recording's mean energy are dropped.
+    silence: float = 0.12  # Frames under this share of their recording's energy are dropped.
 
     def __post_init__(self) -> None:
-        require_choice("feature", self.name, FEATURES)
+        require_choice("feature", self.name, [*FEATURES, WIDEBAND])
+        require_range("feature.width", self.width, 1, limits.FEATURE_WIDTH)
         require_range("feature.silence", self.silence, 0, 1)
 
     @property
@@ -52,13 +57,25 @@ class FrontEnd:
             "lpc": lambda: LPC(rate, width, *frame, backend),
         }
         self.framing = Framing(rate, *frame).to(device)
-        self.terms = [(sign, makers[name]().to(device)) for name, sign in FEATURES[settings.name].items()]
+        self.terms = [(sign, makers[name]().to(device)) for name, sign in FEATURES.get(settings.name, {}).items()]
+        self.spectra = None
+        if settings.name == WIDEBAND:
+            cepstral_basis(width, settings.filters)  # Refuses a wrong width before any audio is read.
+            self.spectra = Spectra(rate, settings.filters, *frame).to(device)
 
     def __call__(self, waveforms: Sequence[Tensor]) -> Ragged:
         """Mono waveforms at the settings' rate -> the (T, d) frames of each that are not silent."""
+        return self.placed(waveforms)[0]
+
+    def placed(self, waveforms: Sequence[Tensor]) -> tuple[Ragged, Tensor]:
+        """The same, and where each frame starts, in hops from the start of the first waveform."""
         grid, rows = self.framing.grid(waveforms)
-        rows = drop_silence(grid, rows, self.settings.silence)
-        return rows.with_rows(self.framing.map(self._combine, grid, rows.rows, self.settings.width))
+        if self.spectra is None:
+            rows = drop_silence(grid, rows, self.settings.silence)
+            return rows.with_rows(self.framing.map(self._combine, grid, rows.rows, self.settings.width)), rows.rows
+        rows = near_speech(grid, rows, self.settings.silence, self.settings.frames_per_second)
+        spectra = self.spectra.framing.map(self.spectra.of_frames, grid, rows.rows, self.settings.filters)
+        return rows.with_rows(spectra), rows.rows
 
     def _combine(self, frames: Tensor) -> Tensor:
         return torch.stack([sign * transform.of_frames(frames) for sign, transform in self.terms]).sum(0)

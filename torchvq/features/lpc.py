@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchvq import limits
 from torchvq.errors import require_range
 from torchvq.features.framing import FrameTransform
 from torchvq.kernels import choose_kernels
@@ -35,7 +36,7 @@ class LPC(FrameTransform):
         self, sample_rate: int = 8000, order: int = 12, frame_ms: float = 30, hop_ms: float = 20, backend: str = "auto"
     ) -> None:
         super().__init__(order, sample_rate, frame_ms, hop_ms)
-        require_range("width", order, 1, self.framing.length - 1)
+        require_range("width", order, 1, min(limits.FEATURE_WIDTH, self.framing.length - 1))
         self.backend = backend
 
     def of_frames(self, frames: Tensor) -> Tensor:

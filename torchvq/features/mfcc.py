@@ -13,40 +13,48 @@ from torchvq.torchaudio_import import torchaudio
 POWER_FLOOR = 1e-10
 
 
-class MFCC(FrameTransform):
-    """Coefficients 1 to `n_mfcc`: the orthonormal DCT-II of the natural log of `n_mels` HTK mel-filter powers.
+def cepstral_basis(width: int, filters: int) -> Tensor:
+    """The orthonormal DCT-II, from coefficient 0 to `width`: (filters, width + 1)."""
+    if width >= filters:
+        raise TorchVQError(f"width={width} needs more than {filters} mel filters: set filters to {width + 1} or more")
+    return torchaudio.functional.create_dct(width + 1, filters, "ortho")
 
-    The defaults are the first paper's. The FFT is as long as the frame.
-    """
+
+class LogMel(FrameTransform):
+    """The natural log of the power in HTK mel filters from 0 Hz to half the rate. The FFT is as long as the frame."""
 
     filterbank: Tensor
+
+    def __init__(self, sample_rate: int, filters: int, frame_ms: float, hop_ms: float) -> None:
+        super().__init__(filters, sample_rate, frame_ms, hop_ms)
+        require_range("filters", filters, 2, limits.FILTERS)
+        bins = self.framing.length // 2 + 1
+        # An odd frame has no bin at half the rate, so the bins' own range is passed in place of the rate.
+        self.frequencies = torch.arange(bins) * sample_rate / self.framing.length
+        with warnings.catch_warnings(action="ignore"):
+            span = round(2 * float(self.frequencies[-1]))
+            filterbank = torchaudio.functional.melscale_fbanks(bins, 0.0, sample_rate / 2, filters, span)
+        if not filterbank.any(0).all():
+            raise TorchVQError(f"filters={filters} leaves some filters empty: use fewer, or a larger frame_ms")
+        self.register_buffer("filterbank", filterbank, persistent=False)
+
+    def of_frames(self, frames: Tensor) -> Tensor:
+        squares = torch.view_as_real(torch.fft.rfft(frames)).square_()
+        return ((squares[..., 0] + squares[..., 1]) @ self.filterbank).clamp_(min=POWER_FLOOR).log_()
+
+
+class MFCC(LogMel):
+    """Cepstral coefficients 1 to `n_mfcc` of `n_mels` log mel powers. The defaults are the first paper's."""
+
     dct: Tensor
 
     def __init__(
         self, sample_rate: int = 8000, n_mfcc: int = 12, n_mels: int = 19, frame_ms: float = 30, hop_ms: float = 20
     ) -> None:
-        super().__init__(n_mfcc, sample_rate, frame_ms, hop_ms)
-        require_range("filters", n_mels, 2, limits.FILTERS)
-        if n_mfcc >= n_mels:
-            raise TorchVQError(
-                f"width={n_mfcc} needs more than {n_mels} mel filters: set filters to {n_mfcc + 1} or more"
-            )
-        length = self.framing.length
-        with warnings.catch_warnings(action="ignore"):
-            # An odd frame has no bin at half the rate, so the bins' range is passed in place of the rate.
-            bins = length // 2 + 1
-            top = (bins - 1) * sample_rate / length
-            filterbank = torchaudio.functional.melscale_fbanks(bins, 0.0, sample_rate / 2, n_mels, round(2 * top))
-        if not filterbank.any(0).all():
-            raise TorchVQError(f"filters={n_mels} leaves some filters empty: use fewer, or a larger frame_ms")
-        dct = torchaudio.functional.create_dct(n_mfcc + 1, n_mels, "ortho")[:, 1:]
-        # Each row twice, for the squared real and imaginary parts of its bin.
-        self.register_buffer("filterbank", filterbank.repeat_interleave(2, 0), persistent=False)
-        self.register_buffer("dct", dct.contiguous(), persistent=False)
-
-    def log_mel(self, frames: Tensor) -> Tensor:
-        squares = torch.view_as_real(torch.fft.rfft(frames)).flatten(1).square_()
-        return (squares @ self.filterbank).clamp_(min=POWER_FLOOR).log_()
+        super().__init__(sample_rate, n_mels, frame_ms, hop_ms)
+        require_range("width", n_mfcc, 1, limits.FEATURE_WIDTH)
+        self.width = n_mfcc
+        self.register_buffer("dct", cepstral_basis(n_mfcc, n_mels)[:, 1:].contiguous(), persistent=False)
 
     def of_frames(self, frames: Tensor) -> Tensor:
-        return self.log_mel(frames) @ self.dct
+        return super().of_frames(frames) @ self.dct

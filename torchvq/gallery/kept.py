@@ -19,7 +19,7 @@ from torchvq.features.extraction import Extracted, Extractor
 from torchvq.ragged import Ragged, Speech, offsets_of
 
 # A speaker over the bound is thinned in runs of this many frames, which keeps neighbours together.
-RUN = 50
+RUN = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,24 +43,20 @@ class KeptSpeech:
         """A recording that one speaker has twice counts once."""
         if len(parts) == 1:
             return parts[0]
-        speakers = [part.names[owner] for part in parts for owner in part.by_speaker(part.heard).owners.tolist()]
+        speakers = [part.names[owner] for part in parts for owner in part.speech.by_group(part.heard).owners.tolist()]
         frames = Ragged.concatenate([part.speech.recordings for part in parts])
         digests, heard = torch.cat([part.digests for part in parts]), torch.cat([part.heard for part in parts])
         return _arrange(speakers, frames, digests, heard, limit)
 
-    def by_speaker(self, values: Tensor) -> Ragged:
-        """One value a recording, as one sequence a speaker."""
-        return Ragged(values, self.speech.groups)
-
     def select(self, speakers: Tensor) -> KeptSpeech:
-        digests, heard = (self.by_speaker(values).select(speakers).rows for values in (self.digests, self.heard))
+        digests, heard = (self.speech.by_group(values).select(speakers).rows for values in (self.digests, self.heard))
         return KeptSpeech([self.names[i] for i in speakers.tolist()], self.speech.select(speakers), digests, heard)
 
     def for_training(self, speakers: Tensor | slice, device: torch.device) -> Speech:
         """Float32 frames on `device`, without the recordings that were thinned away."""
         speech = self.speech.select(speakers)
-        left = Ragged(speech.recordings.lengths, speech.groups).filter(speech.recordings.lengths > 0)
-        return Speech(Ragged(speech.recordings.rows.to(device).float(), offsets_of(left.rows)), left.offsets)
+        speech = speech.filter(speech.recordings.lengths > 0)
+        return speech.with_rows(speech.recordings.rows.to(device).float())
 
 
 def collect(

@@ -30,7 +30,7 @@ def posterior_sums(
     sequences: Array,
 ) -> None:
     """Two products: frames along the lanes give the posteriors, then features along the lanes give their sums."""
-    size, width = weights.shape[1:]
+    size, width = weights.shape[1], frames.shape[1]
     stride, nothing = round_up(width + 1, LANES), zeros(BLOCK, float32)
     tiles, terms, values, shares = scratch(RUN * width), scratch(size * RUN), scratch(LANES), scratch(RUN)
     rows, running = scratch(RUN * stride), scratch(size * stride)
@@ -40,7 +40,7 @@ def posterior_sums(
             count = min(RUN, offsets[u + 1] - start)
             transpose(frames, start, count, tiles)
             for t in range(0, count, LANES):
-                likelihoods, norms = exponentials(tiles, t * width, weights, biases, u, terms, t, RUN)
+                likelihoods, norms = exponentials(tiles, t * width, weights, biases, u % len(biases), terms, t, RUN)
                 store(values, 0, likelihoods)
                 store(shares, t, splat(1.0) / norms)
                 total += simd.total(load_first(values, 0, count - t))

@@ -82,9 +82,9 @@ def _steps(rows: Tensor, size: int) -> tuple[int, int]:
 def _own_terms(frames: Ragged, weights: Tensor, biases: Tensor) -> Iterator[tuple[Tensor, Ragged, Tensor, Tensor]]:
     """Groups of like sequences: their indices, rows, padded rows (u, T, d) and products with their own models."""
     for group in frames.similar_lengths(max(1, workspace(weights.device) // max(weights.shape[1:]))):
-        part, which = frames.select(group), group.to(weights.device)
+        part, which = frames.select(group), group.to(weights.device) % len(weights)
         x = part.padded()
-        yield group, part, x, torch.baddbmm(biases[which, None], x, weights[which].mT)
+        yield group, part, x, torch.baddbmm(biases[which, None], x[..., : weights.shape[2]], weights[which].mT)
 
 
 def _in_step(sequences: Ragged) -> tuple[Tensor, list[Tensor]]:
@@ -141,11 +141,13 @@ class Kernels:
         return out
 
     def posterior_sums(self, frames: Ragged, weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The E-step, of each sequence under its own model (U, M, d), (U, M). A row's posteriors are its softmax.
+        """The E-step, of each sequence under its own model (U, M, K), (U, M), or under one model for all.
 
+        A row's posteriors are the softmax of its first K columns' products with the model.
         Gives their sums (U, M), the sums of rows weighted by them (U, M, d), and the summed `log_sum_exp` (U,).
         """
-        counts, sums, totals = torch.zeros_like(biases), torch.zeros_like(weights), biases.new_zeros(len(frames))
+        shape = (len(frames), biases.shape[1], frames.rows.shape[1])
+        counts, sums, totals = (biases.new_zeros(shape[:axes]) for axes in (2, 3, 1))
         for group, part, x, terms in _own_terms(frames, weights, biases):
             which, real = group.to(x.device), (torch.arange(x.shape[1]) < part.lengths[:, None]).to(x)
             posteriors = terms.softmax(2).mul_(real[..., None])

@@ -1,0 +1,109 @@
+"""A stretch of speech as one long vector: how its means and variances depart from a background mixture's.
+
+`shared` holds the background: `whitening` (d, d), `weights` (M,), `means` and `variances` (M, d), and perhaps
+`local` (M, d, d), a whitening inside each component, and `directions` (k, 2 M d) with their `damping` (k,).
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from torchvq.kernels import Kernels
+from torchvq.models.base import Tensors
+from torchvq.models.mixtures import Mixtures, clusters
+from torchvq.ragged import Ragged, spans
+
+COMPONENTS = 128
+# Frames are aligned on their first features alone, the broad shape of the spectrum.
+ALIGNED = 24
+# Frames that a component needs before its statistics count half.
+RELEVANCE = 16
+VARIANCE_WEIGHT = 0.6
+# Frames that each component of a ready background counts for, when it is adapted to a gallery.
+PRIOR_FRAMES = 200
+EM_STEPS, EM_FRAMES = 4, 80_000
+# Directions are learned from pieces of this many frames: at most so many of them, and one for so many speakers.
+PIECE, DIRECTIONS, SPEAKERS_PER_DIRECTION = 500, 64, 2
+# A direction with this variance is damped to 71%.
+DAMPED_VARIANCE = 0.003
+
+
+def _sums(frames: Ragged, shared: Tensors, kernels: Kernels) -> tuple[Tensor, Tensor, Tensor]:
+    """Each sequence's counts (U, M, 1), and sums of frames and of their squares (U, M, d), for each component."""
+    rows, width = frames.rows, frames.rows.shape[1]
+    aligned = min(ALIGNED, width)
+    background = Mixtures(shared["weights"][None], shared["means"][None, :, :aligned], shared["variances"][None, :, :aligned])
+    rows = torch.cat([rows[:, :aligned], rows, rows[:, aligned:]], 1)
+    rows[:, :aligned].square_(), rows[:, aligned + width :].square_()
+    counts, sums, _ = kernels.posterior_sums(frames.with_rows(rows), *background.linear_form())
+    squares = torch.cat([sums[..., :aligned], sums[..., aligned + width :]], 2)
+    return counts[..., None], sums[..., aligned : aligned + width], squares
+
+
+def supervectors(frames: Ragged, shared: Tensors, kernels: Kernels) -> Tensor:
+    """Whitened frames -> (U, 2 M d), of unit length."""
+    counts, sums, squares = _sums(frames, shared, kernels)
+    means, variances = shared["means"], shared["variances"]
+    shifts = torch.addcmul(sums, counts, means, value=-1)
+    spreads = squares.addcmul_(sums + shifts, means, value=-1).div_(variances).sub_(counts)
+    shifts = shifts.mul_(variances.rsqrt())
+    if "local" in shared:
+        shifts = (shifts.transpose(0, 1) @ shared["local"]).transpose(0, 1)
+    vectors = torch.cat([shifts, spreads.mul_(VARIANCE_WEIGHT / 2**0.5)], 2)
+    vectors = normalize(vectors.mul_(shared["weights"][:, None] ** 0.25 / (counts + RELEVANCE)).flatten(1))
+    if "directions" in shared:
+        directions = shared["directions"]
+        vectors = normalize(vectors.addmm_((vectors @ directions.T).mul_(shared["damping"]), directions, alpha=-1))
+    return vectors
+
+
+def fit_background(frames: Ragged, prior: Tensors | None, seed: int, kernels: Kernels) -> Tensors:
+    """`weights`, `means` and `variances` for whitened frames: from k-means, or else adapted from a `prior`."""
+    step = -(-len(frames.rows) // EM_FRAMES)
+    sample = Ragged.pack([frames.rows[::step]])
+    if prior is None:
+        means = clusters(sample, COMPONENTS, seed, kernels)[0]
+        prior = {"weights": torch.ones_like(means[:, 0]) / COMPONENTS, "means": means, "variances": torch.ones_like(means)}
+        belief, steps = 1.0, 4 * EM_STEPS
+    else:
+        belief, steps = PRIOR_FRAMES / step, EM_STEPS
+    held, background = belief * COMPONENTS * prior["weights"][:, None], prior
+    for _ in range(steps):
+        counts, sums, squares = (part.sum(0) for part in _sums(sample.pieces(4096).recordings, background, kernels))
+        means = (sums + held * prior["means"]) / (counts + held)
+        squares = (squares + held * (prior["variances"] + prior["means"].square())) / (counts + held)
+        weights = (counts + held)[:, 0] / (counts + held).sum()
+        background = {"weights": weights, "means": means, "variances": (squares - means.square()).clamp_(min=0.02)}
+    return background
+
+
+def fit_local_whitening(frames: Ragged, shared: Tensors) -> Tensor:
+    """(M, d, d), from each component's own frames. With few of them it stays near the identity."""
+    rows = frames.rows[:: -(-len(frames.rows) // (2 * EM_FRAMES))]
+    aligned, means, variances = min(ALIGNED, rows.shape[1]), shared["means"], shared["variances"]
+    slopes, biases = Mixtures(shared["weights"][None], means[None, :, :aligned], variances[None, :, :aligned]).linear_form()
+    labels = torch.cat([torch.addmm(biases, torch.cat([x.square(), x], 1), slopes[0].T).argmax(1) for x in rows[:, :aligned].split(8192)])
+    cells = rows[labels.argsort(stable=True)].split(labels.bincount(minlength=len(means)).tolist())
+    identity, covariances = torch.eye(rows.shape[1], device=rows.device), []
+    for cell, mean, variance in zip(cells, means, variances):
+        cell = (cell - mean) * variance.rsqrt()
+        covariances.append((cell.T @ cell + 100 * identity) / (len(cell) + 100))
+    values, axes = torch.linalg.eigh(torch.stack(covariances))
+    return axes * values[:, None].rsqrt() @ axes.mT
+
+
+def fit_directions(speakers: Ragged, shared: Tensors, kernels: Kernels) -> Tensors:
+    """The directions in which whole groups of recordings differ: microphone, room, sex, age.
+
+    Damping them lets what is particular to one voice count for more.
+    """
+    count = min(DIRECTIONS, len(speakers) // SPEAKERS_PER_DIRECTION)
+    if not count:
+        return {}
+    pieces = speakers.pieces(PIECE).recordings
+    vectors = torch.cat([supervectors(pieces.select(span), shared, kernels) for span in spans(pieces.offsets, 1 << 15)])
+    vectors -= vectors.mean(0)
+    values, mixes = torch.linalg.eigh(vectors @ vectors.T)
+    values, mixes = values[-count:].clamp(min=1e-9), mixes[:, -count:]
+    damping = 1 - (1 + values / len(vectors) / DAMPED_VARIANCE).rsqrt()
+    return {"directions": (mixes * values.rsqrt()).T @ vectors, "damping": damping}

@@ -1,8 +1,6 @@
 """Test the latest run, or every run of the latest sweep: python evaluate.py"""
 
-import sys
-
 from torchvq.app.cli import main
 
 if __name__ == "__main__":
-    main(["evaluate", *sys.argv[1:]])
+    main("evaluate")

@@ -24,7 +24,9 @@ def scikit_learn(speakers):
         return np.vstack([cepstra, librosa.feature.delta(cepstra)]).T
 
     mixtures = [
-        GaussianMixture(16, covariance_type="diag", reg_covar=1e-3, random_state=0).fit(np.vstack([*map(frames, files)]))
+        GaussianMixture(16, covariance_type="diag", reg_covar=1e-3, random_state=0).fit(
+            np.vstack([*map(frames, files)])
+        )
         for files in speakers
     ]
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import Phase, settings
 
 from support import Finished
-from torchvq.app.cli import main
+from torchvq.app import cli
 from torchvq.kernels import choose_kernels
 
 settings.register_profile(
@@ -49,8 +49,6 @@ def command(tmp_path, monkeypatch, capsys):
 
     def run(*arguments):
         capsys.readouterr()
-        with pytest.raises(SystemExit) as stopped:
-            main([str(argument) for argument in arguments])
-        return Finished(stopped.value.code, *capsys.readouterr())
+        return Finished(cli.run([str(argument) for argument in arguments]), *capsys.readouterr())
 
     return run

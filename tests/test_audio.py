@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import scipy.signal
 import soxr
-from encoders import FORMATS, LOSSLESS, LOSSY, RATE, speech, wav_stating, with_ffmpeg, with_soundfile
 
+from encoders import FORMATS, LOSSLESS, LOSSY, RATE, speech, wav_stating, with_ffmpeg, with_soundfile
 from torchvq.audio import AudioFile, Samples, ffmpeg, load, stream
 from torchvq.audio.blocks import block_length
 from torchvq.errors import UnusableAudio

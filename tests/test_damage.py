@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from encoders import FORMATS, speech
 
+from encoders import FORMATS, speech
 from support import metrics_of, record_speakers
 from torchvq import audio
 from torchvq.errors import UnusableAudio

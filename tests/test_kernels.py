@@ -116,9 +116,19 @@ def test_each_sequence_under_its_own_mixtures(backend, lengths, width, size):
     weights, biases = random(8, len(lengths), 3, size, width).to(device), random(9, len(lengths), 3, size).to(device)
     terms = [torch.einsum("nd,kmd->nkm", x.double(), w.double()) + b for x, w, b in zip(frames, weights, biases)]
     assert_close(kernels.own_log_sum_exp(frames, weights, biases), torch.cat(terms).logsumexp(2).float(), **LOOSE)
-    for x, own, *found in zip(frames, terms, *kernels.posterior_sums(frames, weights[:, 0], biases[:, 0])):
-        posteriors = own[:, 0].softmax(1)
-        expected = [posteriors.sum(0), posteriors.T @ x.double(), own[:, 0].logsumexp(1).sum()]
+
+
+@given(lengths, widths, st.integers(1, 20), st.booleans())
+def test_posterior_sums_under_own_mixtures_or_one_on_fewer_features(backend, lengths, width, size, common):
+    kernels, device = backend
+    frames = Ragged.pack([random(u, n, width).to(device) for u, n in enumerate(lengths)])
+    count, aligned = (1, (width + 1) // 2) if common else (len(lengths), width)
+    weights, biases = random(8, count, size, 2 * aligned).to(device) / 2, random(9, count, size).to(device)
+    for u, (x, *found) in enumerate(zip(frames, *kernels.posterior_sums(frames, weights, biases))):
+        x, own = x.double(), u % count
+        terms = torch.cat([x[:, :aligned] ** 2, x[:, :aligned]], 1) @ weights[own].double().T + biases[own]
+        posteriors = terms.softmax(1)
+        expected = [posteriors.sum(0), posteriors.T @ torch.cat([x**2, x], 1), terms.logsumexp(1).sum()]
         assert_close(found, expected, check_dtype=False, **LOOSE)
 
 

@@ -17,7 +17,7 @@ from torchvq.kernels import choose_kernels
 from torchvq.models import HMM, hmm, mixtures
 from torchvq.models.hmm import DiscreteHMMs, MixtureHMMs
 from torchvq.models.likelihood import floored_shares
-from torchvq.models.mixtures import GMM, Mixtures, em_step, with_squares
+from torchvq.models.mixtures import GMM, Mixtures, em_step
 from torchvq.ragged import Ragged, Speech, offsets_of
 
 CPU = choose_kernels(torch.device("cpu"))
@@ -43,9 +43,9 @@ def test_em_and_scores_agree_with_scikit_learn(backend, monkeypatch):
     monkeypatch.setattr(mixtures, "PIECE", 128)
     frames = [random(u, n, 5) + 2 * random(u + 5, 3, 5)[torch.arange(n) % 3] for u, n in enumerate([400, 90])]
     first = Mixtures(torch.full((2, 3), 1 / 3), torch.stack([x[:3] for x in frames]), torch.ones(2, 3, 5))
-    ours, squared = first.to(device), Ragged.pack([with_squares(x).to(device) for x in frames])
+    ours, packed = first.to(device), Ragged.pack([x.to(device) for x in frames])
     for _ in range(6):
-        ours, totals = em_step(ours, squared, GMM(**LOW_FLOORS), kernels)
+        ours, totals = em_step(ours, packed, GMM(**LOW_FLOORS), kernels)
     moved = Mixtures(ours.weights, ours.means + 500, ours.variances)  # Scores must survive a large offset.
     scores = moved.score(speech_of([[x + 500] for x in frames], device), kernels).cpu()
     for s, x in enumerate(frames):

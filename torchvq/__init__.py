@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from torchvq.features.lpc import LPC
     from torchvq.features.mfcc import MFCC
     from torchvq.functional import distortion, kmeans, lbg
+    from torchvq.gallery.gallery import Gallery
 
-__all__ = ["LPC", "MFCC", "TorchVQError", "UnusableAudio", "distortion", "kmeans", "lbg"]
+__all__ = ["LPC", "MFCC", "Gallery", "TorchVQError", "UnusableAudio", "distortion", "kmeans", "lbg"]
 
 # Loaded on first use, so that `torchvq --help` does not wait for torch.
 _HOMES = {
+    "Gallery": "gallery.gallery",
     "LPC": "features.lpc",
     "MFCC": "features.mfcc",
     "distortion": "functional",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import torch
@@ -17,9 +18,6 @@ from torchvq.gallery.roster import Roster
 from torchvq.kernels import Compute
 from torchvq.ragged import Speech, offsets_of
 from torchvq.timing import Stopwatch
-
-# Scores held at once, which bounds memory for large galleries.
-SCORES = 1 << 25
 
 
 @dataclass
@@ -41,10 +39,10 @@ class Evaluation:
         self.enrolled_digests = set(roster.kept.digests.tolist())
         self.outcomes: list[Outcome] = []
         self.leaked: list[Trial] = []
+        self.detection = metrics.Detection()
         # The first call loads or compiles kernels, which is no part of an identification's time.
         with stopwatch.stage("warm-up"):
-            speech = roster.kept.for_training(slice(0, 1), compute.device)
-            roster.models.select(slice(0, 2)).score(speech, compute.kernels)
+            roster.score(roster.kept.for_training(slice(0, 1), compute.device).shortened(20), compute)
 
     def add(self, trials: Sequence[Trial], batch: Extracted) -> None:
         groups, usable = offsets_of([len(trial.sources) for trial in trials]), {}
@@ -59,18 +57,28 @@ class Evaluation:
             if not errors:
                 usable[index] = self.outcomes[-1]
         if usable:
-            for indices in torch.tensor(list(usable)).split(max(1, SCORES // len(self.places))):
+            for indices in torch.tensor(list(usable)).split(self.roster.trials_at_once):
                 self._score(Speech(batch.frames, groups).select(indices), [usable[i] for i in indices.tolist()])
 
     def _score(self, speech: Speech, outcomes: list[Outcome]) -> None:
         with self.stopwatch.stage("scoring"):
             scores = self.roster.score(speech, self.compute)
             best = scores.max(1)
-        truth = torch.tensor([self.places.get(outcome.trial.speaker, 0) for outcome in outcomes], device=scores.device)
+        truth = torch.tensor([self.places.get(o.trial.speaker, -1) for o in outcomes], device=scores.device)
+        self.detection.add(scores, truth[:, None] == torch.arange(scores.shape[1], device=scores.device))
+        truth = truth.clamp(min=0)
         rows = zip(outcomes, best.indices.tolist(), best.values.tolist(), metrics.ranks(scores, truth).tolist())
         for outcome, place, score, rank in rows:
             outcome.predicted, outcome.score = self.roster.names[place], score
             outcome.rank = rank if outcome.enrolled else None
+
+    def gather(self) -> None:
+        """Take in the trials of the team's other processes."""
+        parts = self.compute.team.gather((self.outcomes, self.leaked, self.detection.counts, self.stopwatch.seconds))
+        outcomes, leaked, counts, seconds = zip(*parts)
+        self.outcomes, self.leaked = list(chain(*outcomes)), list(chain(*leaked))
+        self.detection.counts = torch.stack(counts).sum(0)
+        self.stopwatch.seconds["scoring"] = sum(own["scoring"] for own in seconds)
 
     @property
     def closed_set(self) -> list[Outcome]:
@@ -106,4 +114,17 @@ class Evaluation:
             "unusable_trials": sum(bool(outcome.errors) for outcome in trials),
             "leaked_trials": len(self.leaked),
             "stranger_trials": len(self.outcomes) - len(trials),
+        }
+
+    def open_set(self, threshold: float) -> dict[str, float | None]:
+        """What calibrated scores add. A rate with no trials to measure it on is None."""
+        known, both = self.closed_set, self.detection.has_both
+        strangers = [o.score >= threshold for o in self.outcomes if not o.enrolled and o.score is not None]
+        named = [o.rank == 1 for o in known if o.score is not None and o.score >= threshold]
+        return {
+            "eer": self.detection.equal_error_rate() if both else None,
+            "min_dcf": self.detection.min_dcf() if both else None,
+            "named_right": sum(named) / len(known),
+            "named_wrong": (len(named) - sum(named)) / len(known),
+            "strangers_named": sum(strangers) / len(strangers) if strangers else None,
         }

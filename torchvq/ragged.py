@@ -87,18 +87,27 @@ class Ragged:
         return self.excerpts(self.offsets[which], self.lengths[which])
 
     def excerpts(self, starts: Tensor, lengths: Tensor) -> Ragged:
-        """New sequences, each a run of rows."""
+        """New sequences, each a run of rows. Runs that adjoin are not copied."""
+        if len(starts) and torch.equal(starts[1:], (starts + lengths)[:-1]):
+            return Ragged(self.rows[int(starts[0]) : int(starts[-1] + lengths[-1])], offsets_of(lengths))
         return Ragged(self.rows.index_select(0, ranges(starts, lengths).to(self.rows.device)), offsets_of(lengths))
 
     def pieces(self, length: int) -> Speech:
         """Each sequence as a group of near-equal pieces, as few as leave none longer than `length`."""
         groups = Ragged(torch.empty(0), offsets_of((-(-self.lengths // length)).clamp(min=1)))
-        starts = self.offsets[groups.owners] + self.lengths[groups.owners] * groups.positions // groups.lengths[groups.owners]
+        starts = (
+            self.offsets[groups.owners]
+            + self.lengths[groups.owners] * groups.positions // groups.lengths[groups.owners]
+        )
         return Speech(Ragged(self.rows, torch.cat([starts, self.offsets[-1:]])), groups.offsets)
 
     def every(self, step: int) -> Ragged:
         """Rows 0, step, 2 step and so on of each sequence."""
-        return self if step == 1 else self.filter(self.positions % step == 0)
+        if step == 1:
+            return self
+        kept = Ragged(self.offsets, offsets_of(-(-self.lengths // step)))
+        places = self.offsets[kept.owners] + step * kept.positions
+        return kept.with_rows(self.rows.index_select(0, places.to(self.rows.device)))
 
     def filter(self, keep: Tensor) -> Ragged:
         """The same sequences, less the rows where `keep` is false."""
@@ -160,6 +169,12 @@ class Speech:
     def by_group(self, values: Tensor) -> Ragged:
         """One value for each recording, as one sequence for each group."""
         return Ragged(values, self.groups)
+
+    def shortened(self, most: int) -> Speech:
+        """Each group cut to about `most` frames, by taking the same share of each of its recordings."""
+        shares = (most / self.joined.lengths.double()).clamp(max=1)[self.by_group(self.groups).owners]
+        lengths = (self.recordings.lengths * shares).ceil().long()
+        return Speech(self.recordings.excerpts(self.recordings.offsets[:-1], lengths), self.groups)
 
     def filter(self, keep: Tensor) -> Speech:
         """The same groups, less the recordings where `keep` is false."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
@@ -56,6 +57,11 @@ def _write_against_size(writer: SummaryWriter, result: Result) -> None:
     writer.add_scalar(f"{group}/ms_per_identification", 1000 * result["seconds_per_trial"], result["codebook"])
 
 
+def _add_picture(writer: SummaryWriter, tag: str, path: Path) -> None:
+    picture = Summary.Image(encoded_image_string=path.read_bytes())
+    writer._get_file_writer().add_summary(Summary(value=[Summary.Value(tag=tag, image=picture)]))
+
+
 def write_evaluation(folder: Path, result: Result, evaluation: Evaluation) -> None:
     prefix = _prefix(result)
     with writing(folder, "evaluate") as writer:
@@ -76,15 +82,29 @@ def write_evaluation(folder: Path, result: Result, evaluation: Evaluation) -> No
             as_markdown(["speaker", "taken for", "trials"], confusions) if confusions else "No speaker was confused."
         )
         writer.add_text(f"{prefix}most_confused", table)
+        if evaluation.detection.has_both:
+            from torchvq.app import curves  # Training has no use for matplotlib.
+
+            for key in ("eer", "min_dcf"):
+                writer.add_scalar(f"{prefix}detection/{key}", result[key], result["codebook"])
+            _add_picture(writer, f"{prefix}detection/det", curves.draw_det(folder, result, evaluation.detection))
 
 
 def write_sweep(folder: Path, results: Sequence[Result]) -> None:
     """One line for each combination of the other swept settings, with codebook size as its step."""
-    lines = defaultdict(list)
+    groups = defaultdict(list)
     for result in results:
-        lines[sweep_label({key: value for key, value in result["swept"].items() if key != "codebook"})].append(result)
+        groups[sweep_label({key: value for key, value in result["swept"].items() if key != "codebook"})].append(result)
+    lines = {
+        label or "all": sorted(line, key=lambda r: r["codebook"]) for label, line in groups.items() if len(line) > 1
+    }
     for label, line in lines.items():
-        if len(line) > 1:
-            with writing(folder / "curves" / (label or "all"), "evaluate") as writer:
-                for result in sorted(line, key=lambda result: result["codebook"]):
-                    _write_against_size(writer, result)
+        with writing(folder / "curves" / label, "evaluate") as writer:
+            for result in line:
+                _write_against_size(writer, result)
+    if lines:  # TensorBoard smooths scalars by default, which bends so short a line. Pictures stay true.
+        from torchvq.app import curves
+
+        with writing(folder / "curves", "evaluate") as writer:
+            for path in curves.draw_against_size(folder, lines):
+                _add_picture(writer, f"{_prefix(results[0])}by_codebook_size/{path.stem}", path)

@@ -1,51 +1,143 @@
-"""The `torchvq` command. Torch is imported only once a command needs it."""
+"""The `torchvq` command: its flags and exit statuses. Torch is imported only once a command needs it."""
 
 import argparse
+import gc
+import logging
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from torchvq.app.terminal import note
 from torchvq.errors import TorchVQError
 
+ERROR, INTERRUPTED = 2, 130
 # These take Hydra overrides in place of flags, and parse them themselves.
 EXPERIMENTS = {
     "train": "train a model of every speaker in a corpus",
     "evaluate": "test the latest run",
     "study": "reproduce the tables of a paper: fusion or classifiers",
 }
-ERROR, INTERRUPTED = 2, 130
+# Each verb's summary, examples and further help.
+VERBS = {
+    "enroll": (
+        "create a gallery, add speakers, or add recordings to a speaker",
+        ["people/", "ada-1.wav ada-2.m4a --speaker Ada"],
+        "Without --speaker, each PATH is a folder that holds one folder for each speaker.",
+    ),
+    "identify": (
+        "say who speaks in files and folders",
+        ["message.opus", "calls/ *.wav --top 5 --json"],
+        "The exit status is 1 if some file could not be used.",
+    ),
+    "verify": ("check one claimed name", ["Ada message.opus"], "Exit status: 0 match, 1 no match, 2 error."),
+    "timeline": ("say who spoke when", ["meeting.mp3 --rttm meeting.rttm --plot meeting.png"], ""),
+    "list": ("show the enrolled speakers", ["", "--json"], ""),
+    "remove": ("delete speakers and all that was kept from their recordings", ["Ada"], ""),
+}
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("torchvq", description="Tell who is speaking.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, summary in EXPERIMENTS.items():
-        commands.add_parser(name, help=summary)
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise TorchVQError(f"{message}; see {self.prog} --help")
+
+
+def _examples(verb: str) -> list[str]:
+    return [f"  torchvq {verb} voices.safetensors {example}".rstrip() for example in VERBS[verb][1]]
+
+
+def _main_parser() -> argparse.ArgumentParser:
+    summaries = {verb: summary for verb, (summary, _, _) in VERBS.items()} | EXPERIMENTS
+    commands = [f"  {name:10}{summary}" for name, summary in summaries.items()]
+    examples = [line for verb in VERBS for line in _examples(verb)[:1]]
+    epilog = "\n".join(["commands:", *commands, "", "examples:", *examples, "  torchvq train feature=mfcc codebook=64"])
+    parser = _Parser("torchvq", None, "Tell who is speaking.", epilog, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("command", choices=summaries, metavar="COMMAND", help="each has its own --help")
     return parser
 
 
-def _run(arguments: Sequence[str]) -> int:
-    if arguments and arguments[0] in EXPERIMENTS:
-        import_module(f"torchvq.app.{arguments[0]}").main(arguments[1:])
-        return 0
-    _parser().parse_args(arguments)
-    return 0
+def _verb_parser(verb: str) -> argparse.ArgumentParser:
+    summary, _, more = VERBS[verb]
+    description, epilog = f"{summary.capitalize()}.\n{more}", "\n".join(["examples:", *_examples(verb)])
+    parser = _Parser(f"torchvq {verb}", None, description, epilog, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("gallery", metavar="GALLERY", help="a gallery file, or a training run's folder")
+    if verb in ("verify", "remove"):
+        add("names", metavar="NAME", nargs=1 if verb == "verify" else "+")
+    if verb not in ("list", "remove"):
+        add("paths", metavar="PATH", nargs="+" if verb in ("enroll", "identify") else 1, help="audio")
+        add("--channel", type=int, metavar="N", help="use one channel, from 1 (default: mix them)")
+        add("--false-accept", type=float, metavar="SHARE", help="of strangers who may get a name (at first 0.05)")
+    if verb == "enroll":
+        add("--speaker", metavar="NAME", help="who speaks in all of the paths")
+        add("--recipe", help="for a new gallery: best (default) or paper")
+        add("--model", help="for a new gallery: voiceprint, lbg, kmeans, gmm or hmm (default: the recipe's)")
+        add("--codebook", type=int, metavar="SIZE", help="for a new gallery: codewords or components a speaker")
+    if verb == "identify":
+        add("--top", type=int, default=3, metavar="K", help="candidates to show (default: 3)")
+        add("--exhaustive", action="store_true", help="score every speaker in full, even in a large gallery")
+    if verb == "timeline":
+        add("--rttm", metavar="OUT", help="also write an RTTM file")
+        add("--plot", metavar="OUT", help="also draw a picture: .png, .svg or .pdf")
+    if verb not in ("enroll", "remove"):
+        formats = parser.add_mutually_exclusive_group()
+        formats.add_argument("--json", action="store_true", help="print JSON lines")
+        formats.add_argument("--csv", action="store_true", help="print CSV")
+    add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    return parser
 
 
-def main(arguments: Sequence[str] | None = None) -> NoReturn:
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+def run(arguments: Sequence[str]) -> int:
+    """The exit status of a command."""
+    logger, notes = logging.getLogger("torchvq"), _Notes()
+    logger.addHandler(notes)
     try:
-        status = _run(sys.argv[1:] if arguments is None else arguments)
+        command = _main_parser().parse_args(arguments[:1] or ["--help"]).command
+        if command in EXPERIMENTS:
+            status = import_module(f"torchvq.app.{command}").main(arguments[1:])
+        else:
+            options = _verb_parser(command).parse_intermixed_args(arguments[1:])
+            status = import_module("torchvq.app.verbs").run(command, options)
         sys.stdout.flush()
+        return status or 0
+    except SystemExit as stop:  # From --help.
+        return int(stop.code or 0)
     except BrokenPipeError:  # The reader, such as `head`, has all it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = ERROR
+        return ERROR
     except (TorchVQError, OSError) as error:
         note(f"error: {error}")
-        status = ERROR
+        return ERROR
     except KeyboardInterrupt:
         note("interrupted")
-        status = INTERRUPTED
+        return INTERRUPTED
+    finally:
+        logger.removeHandler(notes)
+
+
+def main(*command: str) -> NoReturn:
+    """Run as a process of its own."""
+    # Torch's idle threads spin for milliseconds, which starves our kernels' threads; and large fresh
+    # tensors fault in faster on huge pages. Both are read when torch loads.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    if sys.platform == "linux":
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    gc.set_threshold(100_000)  # Imports make many objects and little garbage.
+    sys.excepthook = _crash
+    status = run([*command, *sys.argv[1:]])
+    if status == INTERRUPTED:
+        os._exit(status)  # Without waiting for threads that are decoding.
+    gc.freeze()
     sys.exit(status)
+
+
+def _crash(*error: Any) -> None:
+    """Python's own status for a crash is 1, which `verify` keeps for "no match"."""
+    sys.__excepthook__(*error)
+    os._exit(ERROR)

@@ -9,7 +9,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, make_dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
@@ -29,6 +29,7 @@ from torchvq.features.frontend import FeatureSettings
 from torchvq.gallery.recipe import Recipe
 from torchvq.kernels import Compute
 from torchvq.models import TRAINERS
+from torchvq.team import join_team
 
 Config = dict[str, Any]
 Settings = TypeVar("Settings")
@@ -51,7 +52,10 @@ def compose_jobs(name: str, arguments: Sequence[str], description: str) -> list[
     ]
     epilog = "\n".join(["groups:", *groups, "", "settings:", (CONF / f"{name}.yaml").read_text()])
     parser = argparse.ArgumentParser(
-        f"torchvq {name}", description=description, epilog=epilog, formatter_class=argparse.RawDescriptionHelpFormatter
+        f"torchvq {name.replace('_', ' ')}",
+        description=description,
+        epilog=epilog,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("-m", "--multirun", action="store_true", help="run every combination, as of codebook=16,64")
@@ -149,18 +153,13 @@ class _CacheSettings:
     gigabytes: float
 
 
-@dataclass(frozen=True)
-class _Kept:
-    kept_seconds: float
-
-
 def recipe_of(config: Config) -> Recipe:
     model = {**config["model"], "seed": config["seed"]}
     require_choice("model", name := str(model.pop("name")), TRAINERS)
     if config["codebook"] is not None:
         model["size"] = config["codebook"]
     trainer = typed(TRAINERS[name], model, "model.", {"size": "codebook", "seed": "seed"})
-    seconds = typed(_Kept, {"kept_seconds": config["kept_seconds"]}).kept_seconds
+    seconds = number_of(config, "kept_seconds", float)
     return Recipe(typed(FeatureSettings, config["feature"], "feature."), trainer, seconds)
 
 
@@ -170,6 +169,18 @@ def data_of(config: Config) -> DataSettings:
 
 def compute_of(config: Config) -> Compute:
     return Compute.choose(config["device"], config["backend"])
+
+
+def team_compute_of(config: Config) -> Compute:
+    """Shared with the other processes that `torchrun` started, if it did."""
+    alone = compute_of(config)
+    team, device = join_team(alone.device)
+    return Compute(device, alone.backend, team)
+
+
+def number_of(config: Config, key: str, kind: type[float]) -> Any:
+    """A setting that belongs to no group."""
+    return getattr(typed(make_dataclass("Setting", [(key, kind)]), {key: config[key]}), key)
 
 
 def cache_of(config: Config) -> FeatureCache | None:

@@ -1,34 +1,46 @@
 """Test a run, or every run of a sweep, on its own test files or on other data."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import torch
+
 from torchvq.app import board
-from torchvq.app.config import Config, cache_of, compose_jobs, compute_of, data_of
+from torchvq.app.config import Config, cache_of, compose_jobs, data_of, number_of, team_compute_of
 from torchvq.app.escaping import for_terminal
 from torchvq.app.runs import Run, find_runs, write_json
 from torchvq.app.tables import as_text, write_csv
 from torchvq.app.terminal import duration, note, progress
 from torchvq.corpora import DataSettings
 from torchvq.corpora.corpus import Recording, join_trials
+from torchvq.errors import TorchVQError, require_range
 from torchvq.evaluation import Evaluation
 from torchvq.features.extraction import Extractor
 from torchvq.features.frontend import FrontEnd
 from torchvq.files import replacing
 from torchvq.gallery import storage
+from torchvq.gallery.calibration import threshold
+from torchvq.gallery.fitting import spread_over
+from torchvq.gallery.roster import Roster
+from torchvq.kernels import Compute
 from torchvq.timing import Stopwatch
 
 
 def main(arguments: Sequence[str]) -> None:
     results = []
     for job in compose_jobs("evaluate", arguments, __doc__):
-        folder, runs = find_runs(job.config["run"])
-        own = [evaluate(run, job.config) for run in runs]
+        compute = team_compute_of(job.config)
+        folder, runs = compute.team.from_leader(partial(find_runs, job.config["run"]))
+        own = [evaluate(run, job.config, compute) for run in runs]
+        if not compute.team.leads:
+            continue
         if len(runs) > 1:
             board.write_sweep(folder, own)
         results += [result | {"swept": result["swept"] | job.swept} for result in own]
-    data = " and ".join(dict.fromkeys(result["data"] for result in results))
-    print(for_terminal(f"{folder}, tested on {data}"), _table(results), sep="\n\n")
+    if results:
+        data = " and ".join(dict.fromkeys(result["data"] for result in results))
+        print(for_terminal(f"{folder}, tested on {data}"), _table(results), sep="\n\n")
 
 
 def _test_data(run: Run, trained: Config, config: Config) -> tuple[DataSettings, list[Recording]]:
@@ -43,30 +55,51 @@ def _test_data(run: Run, trained: Config, config: Config) -> tuple[DataSettings,
     return data, corpus.test + corpus.unassigned
 
 
-def evaluate(run: Run, config: Config) -> dict[str, Any]:
-    compute, trained = compute_of(config), run.read_config()
-    data, recordings = _test_data(run, trained, config)
-    roster, stopwatch = storage.load(run.gallery, compute.device), Stopwatch(compute.device)
+def _without_strangers(roster: Roster, tested: set[str], config: Config, compute: Compute) -> Roster:
+    """Less some of the speakers who have test files, evenly spread, and refitted without them."""
+    count, candidates = number_of(config, "strangers", int), [name for name in roster.names if name in tested]
+    require_range("strangers", count, 0, max(0, len(candidates) - 1))
+    names = {candidates[place] for place in spread_over(torch.arange(len(candidates)), count).tolist()} if count else ()
+    return roster.without(names, compute) if names else roster
+
+
+def evaluate(run: Run, config: Config, compute: Compute) -> dict[str, Any]:
+    trained, stopwatch = run.read_config(), Stopwatch(compute.device)
+    data, recordings = compute.team.from_leader(lambda: _test_data(run, trained, config))
+    roster = storage.load(run.gallery, compute.device)
+    if not roster.names:
+        raise TorchVQError(f"{run.gallery}: has no speakers left; train again")
+    false_accept = roster.false_accept if config["false_accept"] is None else number_of(config, "false_accept", float)
+    limit = threshold(false_accept)
+    roster = _without_strangers(roster, {recording.speaker for recording in recordings}, config, compute)
     evaluation, trials = Evaluation(roster, compute, stopwatch), join_trials(recordings, data.join)
     with progress("testing", len(recordings), "files") as bar:
         frontend = FrontEnd(roster.recipe.feature, compute)
         extractor = Extractor(frontend, data.channel, cache_of(config), stopwatch, bar.update)
         for span, batch in extractor.batches([trial.sources for trial in trials]):
             evaluation.add(trials[span], batch)
+    evaluation.gather()
+    if not compute.team.leads:
+        return {}
     _report_problems(evaluation)
     feature, model = roster.recipe.feature, roster.recipe.model
-    result = evaluation.summary() | {
-        "data": data.description,
-        "join": data.join,
-        "feature": feature.name,
-        "width": feature.width,
-        "model": model.name,
-        "codebook": model.size,
-        "device": str(compute.device),
-        "backend": compute.kernels.name,
-        "swept": trained.get("swept", {}),
-        "seconds": dict(stopwatch.seconds),
-    }
+    result = (
+        evaluation.summary()
+        | evaluation.open_set(limit)
+        | {
+            "false_accept": false_accept,
+            "data": data.description,
+            "join": data.join,
+            "feature": feature.name,
+            "width": feature.width,
+            "model": model.name,
+            "codebook": model.size,
+            "device": str(compute.device),
+            "backend": compute.kernels.name,
+            "swept": trained.get("swept", {}),
+            "seconds": dict(stopwatch.seconds),
+        }
+    )
     _write_predictions(run, evaluation)
     write_json(run.folder / "metrics.json", result)
     board.write_evaluation(run.folder, result, evaluation)
@@ -99,24 +132,32 @@ def _write_predictions(run: Run, evaluation: Evaluation) -> None:
         write_csv(file, header, rows)
 
 
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
 def _table(results: list[dict[str, Any]]) -> str:
+    """One row for each run. A column that says nothing for any run is left out."""
     swept = [key for key in results[0]["swept"] if key not in ("feature", "model", "codebook", "feature.width")]
-    counts = {"unusable_trials": "unusable (wrong)", "leaked_trials": "also enrolled (left out)"}
-    counts = {key: title for key, title in counts.items() if any(result[key] for result in results)}
-    header = ["feature", "model", "size", *swept, "correct", "accuracy", "95% interval", "top-5", "per trial"]
     rows = [
-        [
-            result["feature"],
-            result["model"],
-            f"{result['width']} x {result['codebook']}",
-            *(result["swept"].get(key, "") for key in swept),
-            f"{result['correct']} of {result['trials']}",
-            f"{result['accuracy']:.1%}",
-            "{:.1%} to {:.1%}".format(*result["accuracy_interval"]),
-            f"{result['top5']:.1%}",
-            duration(result["seconds_per_trial"]),
-            *(result[key] for key in counts),
-        ]
+        {
+            "feature": result["feature"],
+            "model": result["model"],
+            "size": f"{result['width']} x {result['codebook']}",
+            **{key: result["swept"].get(key, "") for key in swept},
+            "correct": f"{result['correct']} of {result['trials']}",
+            "unusable (wrong)": result["unusable_trials"],
+            "also enrolled (left out)": result["leaked_trials"],
+            "accuracy": _share(result["accuracy"]),
+            "95% interval": "{:.1%} to {:.1%}".format(*result["accuracy_interval"]),
+            "top-5": _share(result["top5"]),
+            "per trial": duration(result["seconds_per_trial"]),
+            "EER": _share(result["eer"]),
+            "minDCF": "-" if result["min_dcf"] is None else f"{result['min_dcf']:.3f}",
+            "named right": result["stranger_trials"] and _share(result["named_right"]),
+            "strangers named": result["stranger_trials"] and _share(result["strangers_named"]),
+        }
         for result in results
     ]
-    return as_text([*header, *counts.values()], rows)
+    header = [key for key in rows[0] if any(row[key] for row in rows)]
+    return as_text(header, [[row[key] for key in header] for row in rows])

@@ -19,9 +19,10 @@ from torchvq.audio import AudioFile
 from torchvq.corpora.corpus import Corpus, Recording
 from torchvq.errors import TorchVQError
 from torchvq.files import replacing
+from torchvq.gallery.storage import IN_A_RUN as GALLERY
 
 RUNS = Path("runs")
-GALLERY, SWEEP = "gallery.safetensors", "sweep.json"
+SWEEP = "sweep.json"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Notes and progress, which go to standard error. Results go to standard output."""
 
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,12 @@ def note(message: object) -> None:
 
 
 def progress(title: str, total: int, unit: str) -> "tqdm":
-    """A bar, shown only on a terminal."""
+    """A bar, shown only on a terminal, and by a team's leader."""
     from tqdm import tqdm
 
-    return tqdm(desc=title, total=total, unit=f" {unit}", disable=None, leave=False)
+    return tqdm(
+        desc=title, total=total, unit=f" {unit}", disable=os.environ.get("RANK", "0") != "0" or None, leave=False
+    )
 
 
 def duration(seconds: float) -> str:

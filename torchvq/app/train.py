@@ -7,7 +7,7 @@ from pathlib import Path
 from torch import Tensor
 
 from torchvq.app import board
-from torchvq.app.config import Job, cache_of, compose_jobs, compute_of, data_of, recipe_of
+from torchvq.app.config import Job, cache_of, compose_jobs, data_of, number_of, recipe_of, team_compute_of
 from torchvq.app.escaping import for_terminal
 from torchvq.app.runs import SWEEP, Run, new_folder, sweep_label, write_json
 from torchvq.app.terminal import duration, note, progress
@@ -16,7 +16,9 @@ from torchvq.errors import TorchVQError, UnusableAudio
 from torchvq.features.extraction import Extractor
 from torchvq.features.frontend import FrontEnd
 from torchvq.gallery import storage
+from torchvq.gallery.calibration import threshold
 from torchvq.gallery.kept import KeptSpeech, collect
+from torchvq.gallery.likeness import shared_recordings
 from torchvq.gallery.roster import Roster
 from torchvq.timing import Stopwatch
 
@@ -24,6 +26,10 @@ from torchvq.timing import Stopwatch
 def main(arguments: Sequence[str]) -> None:
     # Every job's settings are checked before the first one starts.
     trainings = [Training(job) for job in compose_jobs("train", arguments, __doc__)]
+    if not trainings[0].compute.team.leads:
+        for training in trainings:
+            training.run(None)
+        return
     with new_folder(trainings[0].job.config["run"]) as folder:
         if len(trainings) == 1:
             trainings[0].run(folder)
@@ -42,25 +48,29 @@ def report_skipped(recordings: Sequence[Recording], kept: KeptSpeech, skipped: S
         note(f"Skipped {len(skipped)} of {len(recordings)} files.")
     for name in sorted({recording.speaker for recording in recordings} - set(kept.names)):
         note(f"Speaker {name} has no usable recording, and is not enrolled.")
-    if not kept.names:
-        raise TorchVQError("no enrollment file is usable: see the causes above")
 
 
 class Training:
     def __init__(self, job: Job) -> None:
         self.job, self.recipe, self.data = job, recipe_of(job.config), data_of(job.config)
-        self.compute, self.cache = compute_of(job.config), cache_of(job.config)
+        self.compute, self.cache = team_compute_of(job.config), cache_of(job.config)
         self.frontend = FrontEnd(self.recipe.feature, self.compute)
+        self.false_accept = number_of(job.config, "false_accept", float)
+        threshold(self.false_accept)
 
-    def run(self, folder: Path) -> None:
-        corpus = self.data.read().split(self.data.test_share, self.data.seed)
+    def run(self, folder: Path | None) -> None:
+        """Only a team's leader has a folder to write to."""
+        corpus = self.compute.team.from_leader(lambda: self.data.read().split(self.data.test_share, self.data.seed))
         if not corpus.enroll:
             raise TorchVQError(f"data.root={self.data.root} has test recordings only: add some to enroll")
-        stopwatch, skipped, run = Stopwatch(self.compute.device), list[UnusableAudio](), Run(folder)
+        stopwatch, skipped = Stopwatch(self.compute.device), list[UnusableAudio]()
         with progress("features", len(corpus.enroll), "files") as bar:
             extractor = Extractor(self.frontend, self.data.channel, self.cache, stopwatch, bar.update)
             kept = collect(corpus.enroll, extractor, self.recipe.kept_frames, skipped.append)
-        report_skipped(corpus.enroll, kept, skipped)
+        if folder:
+            report_skipped(corpus.enroll, kept, skipped)
+        if not kept.names:
+            raise TorchVQError("no enrollment file is usable: see the causes above")
 
         curves: list[tuple[int, list[float]]] = []
         with progress("training", len(kept.names), "speakers") as bar, stopwatch.stage("training"):
@@ -69,8 +79,14 @@ class Training:
                 curves.append((speakers, [float(loss.mean()) for loss in losses]))
                 bar.update(speakers)
 
-            roster = Roster.fit(self.recipe, kept, self.compute, observe)
+            roster = Roster.fit(self.recipe, kept, self.compute, self.false_accept, observe)
+        curves = [curve for own in self.compute.team.gather(curves) for curve in own]
+        if folder is None:
+            return
 
+        for first, second in sorted(shared_recordings(roster)):
+            note(f"Speakers {first} and {second} were given the same recording; keep it under one name.")
+        run = Run(folder)
         settings = {"codebook": self.recipe.model.size, "data": asdict(self.data), "swept": self.job.swept}
         run.write_config(self.job.config | settings)
         run.write_split(corpus)

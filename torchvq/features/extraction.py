@@ -72,8 +72,9 @@ class Extractor:
         self.stopwatch = stopwatch or Stopwatch(frontend.compute.device)
 
     def batches(self, groups: Sequence[Sequence[Source]]) -> Iterator[tuple[slice, Extracted]]:
-        """Runs of `groups`, each with the frames of all its sources in order."""
-        for span in plan_batches(groups):
+        """Runs of `groups`, each with the frames of all its sources in order. A team's processes share the runs."""
+        plan = list(plan_batches(groups))
+        for span in plan[self.frontend.compute.team.share(len(plan))]:
             sources = [source for group in groups[span] for source in group]
             yield span, self._compute(sources) if self.cache is None else self._through(self.cache, sources)
             self.progress(len(sources))
@@ -88,7 +89,7 @@ class Extractor:
         frontend = self.frontend
 
         def current_key() -> str:
-            settings = (frontend.settings, frontend.compute, self.channel)
+            settings = (frontend.settings, frontend.compute.device.type, frontend.compute.backend, self.channel)
             return cache.key(settings, parallel_map(_fingerprint, sources))
 
         with self.stopwatch.stage("cache"):

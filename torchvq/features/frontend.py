@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -50,11 +51,11 @@ class FeatureSettings:
 
 class FrontEnd:
     def __init__(self, settings: FeatureSettings, compute: Compute) -> None:
-        self.settings, self.compute, (device, backend) = settings, compute, compute
+        self.settings, self.compute, device = settings, compute, compute.device
         rate, width, frame = settings.sample_rate, settings.width, (settings.frame_ms, settings.hop_ms)
         makers: dict[str, Callable[[], MFCC | LPC]] = {
             "mfcc": lambda: MFCC(rate, width, settings.filters, *frame),
-            "lpc": lambda: LPC(rate, width, *frame, backend),
+            "lpc": lambda: LPC(rate, width, *frame, compute.backend),
         }
         self.framing = Framing(rate, *frame).to(device)
         self.terms = [(sign, makers[name]().to(device)) for name, sign in FEATURES.get(settings.name, {}).items()]
@@ -79,3 +80,8 @@ class FrontEnd:
 
     def _combine(self, frames: Tensor) -> Tensor:
         return torch.stack([sign * transform.of_frames(frames) for sign, transform in self.terms]).sum(0)
+
+
+@lru_cache(maxsize=16)
+def frontend_of(settings: FeatureSettings, compute: Compute) -> FrontEnd:
+    return FrontEnd(settings, compute)

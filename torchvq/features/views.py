@@ -4,7 +4,7 @@ The papers' features have one view, the frames themselves. Wideband spectra have
 in which enrolled speech is drowned in noise. Each gives cepstra and their deltas.
 """
 
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +14,16 @@ from torch import Tensor
 from torchvq.features.frontend import WIDEBAND, FeatureSettings
 from torchvq.features.mfcc import cepstral_basis
 from torchvq.features.wideband import Spectra
+from torchvq.kernels import Compute, Kernels
+from torchvq.kernels.precision import Origin
+from torchvq.kernels.reference import workspace
+from torchvq.models.lloyd import Lloyd
 from torchvq.ragged import Ragged, Speech
 
-WIDE, NARROW, TELEPHONE = range(3)
-# A recording whose quietest moments are within this many decibels of its mean may be compared as noisy.
-NOISY_DECIBELS = 27
+WIDE, NARROW, TELEPHONE, NOISY = range(4)
+DECIBELS = 4.3429  # In one unit of the natural log of a power.
 # Noise is added to enrolled speech anew after this many frames, at a level and colour between these.
-NOISE_RUN, NOISE_DECIBELS, NOISE_SLOPES = 40, (8, 26), (0, -1.8)
+NOISE_RUN, NOISE_DECIBELS, NOISE_SLOPES = 40, (10, 34), (0, -1.8)
 
 
 class View(NamedTuple):
@@ -41,8 +44,13 @@ class Views:
         """The band of each recording: (R,), on the CPU."""
         return torch.full((len(recordings),), WIDE)
 
-    def noisy(self, recordings: Ragged) -> Tensor:
-        return torch.zeros(len(recordings), dtype=torch.bool)
+    def fit_noise_detector(self, speech: Speech, compute: Compute) -> Tensor:
+        """What `choose` needs to know of the enrolled speech."""
+        return torch.zeros(0)
+
+    def choose(self, trials: Speech, detector: Tensor, kernels: Kernels) -> Tensor:
+        """The index of each trial's view: (U,), on the CPU."""
+        return torch.full((len(trials),), WIDE)
 
     def of_trials(self, view: View, speech: Speech) -> Speech:
         return speech
@@ -63,21 +71,38 @@ class SpectralViews(Views):
         self.width = settings.width
         self.spectra = Spectra(settings.sample_rate, settings.filters, settings.frame_ms, settings.hop_ms)
         centres = self.spectra.centres[:, None]
-        low, high = torch.tensor([[0, 130], [300, 900], [2500, 3300], [3650, 3900], [6000, 7000]]).T
+        low, high = torch.tensor([[60, 180], [350, 620], [2500, 3300], [3650, 3900], [6000, 7000]]).T
         inside = ((centres >= low) & (centres < high)).float()
         self.probes = inside / inside.sum(0).clamp(min=1)
         self.power = self.spectra.bins / self.spectra.emphasis  # Of a frame, from its filters' powers.
+        self.outline = cepstral_basis(min(20, settings.filters - 1), settings.filters)[:, 1:].contiguous()
+        self.bases = {view: self._basis(view) for view in self.all}
 
     def bands(self, recordings: Ragged) -> Tensor:
+        """From the spectrum, as upsampling hides the rate. The limits, in decibels, sit between real cases."""
         sample = recordings.every(4)
-        powers = sample.with_rows(sample.rows.exp() @ self.probes.to(sample.rows)).reduce("sum").cpu()
-        bass, low, middle, edge, treble = (10 * powers.log10()).T
-        return torch.where(treble - middle > -33, WIDE, torch.where((bass - low < -32) | (edge - middle < -30), 2, 1))
+        rows, probes = sample.rows.float(), self.probes.to(sample.rows.device)
+        both = torch.cat([rows.exp() @ probes, rows @ probes], 1)
+        powers, logs = sample.with_rows(both).reduce("mean").cpu().chunk(2, 1)
+        (_, _, middle, edge, treble), (bass, low, _, _, usual_treble) = DECIBELS * powers.log().T, DECIBELS * logs.T
+        # Weak treble that does not rise and fall with the speech is rounding noise.
+        wide = treble - middle > torch.where(treble - usual_treble < 1.5, -12, -36)
+        return torch.where(wide, WIDE, torch.where((bass - low) + (edge - middle) < -48, TELEPHONE, NARROW))
 
-    def noisy(self, recordings: Ragged) -> Tensor:
-        powers = (recordings.rows.exp() @ self.power.to(recordings.rows)).cpu().numpy()
-        ratios = [own.mean() / np.sort(own)[len(own) // 20] for own in np.split(powers, recordings.offsets[1:-1].tolist())]
-        return torch.tensor(ratios) < 10 ** (NOISY_DECIBELS / 10)
+    def fit_noise_detector(self, speech: Speech, compute: Compute) -> Tensor:
+        """Two codebooks of spectral outlines: of the enrolled speech as it is, and with noise added."""
+        sample = Speech(speech.recordings.every(-(-len(speech.recordings.rows) // 20_000)), speech.groups)
+        sample = sample.with_rows(sample.joined.rows.to(compute.device).float())
+        outlines = torch.stack([sample.joined.rows, self._with_noise(sample)]) @ self.outline.to(compute.device)
+        return [*Lloyd(Ragged.pack(outlines), compute.kernels, 4, 0).lbg(256)][-1]
+
+    def choose(self, trials: Speech, detector: Tensor, kernels: Kernels) -> Tensor:
+        bands = trials.by_group(self.bands(trials.recordings).float()).reduce("max").long()
+        frames = trials.joined.every(2)
+        outlines = frames.rows @ self.outline.to(frames.rows)
+        clean, noisy = kernels.distances(outlines, frames.offsets, detector, Origin.of(detector)).cpu().T
+        # The noisy view is less accurate on clean speech, so it must fit clearly better.
+        return torch.where((bands == WIDE) & (clean > 1.05 * noisy), NOISY, bands)
 
     def of_trials(self, view: View, speech: Speech) -> Speech:
         return self._cepstra(view, speech)
@@ -86,16 +111,23 @@ class SpectralViews(Views):
         return self._cepstra(view, speech.with_rows(self._with_noise(speech)) if view.noisy else speech)
 
     def _cepstra(self, view: View, speech: Speech) -> Speech:
-        frames, device = speech.recordings, speech.recordings.rows.device
-        cepstra = frames.rows @ self._basis(view).to(device)
-        here = frames.with_rows(torch.arange(len(cepstra), device=device)).every(view.step)
+        frames, basis = speech.recordings, self.bases[view].to(speech.recordings.rows.device)
+        width, moving = basis.shape[1] - 1, round(0.8 * (basis.shape[1] - 1))
+        here = frames.with_rows(torch.arange(len(frames.rows), device=basis.device)).every(view.step)
         first, last = frames.device_offsets[here.owners], frames.device_offsets[here.owners + 1] - 1
-        moving = cepstra[:, : round(0.8 * (cepstra.shape[1] - 1))].contiguous()
-        deltas = torch.zeros_like(moving[: len(first)])
-        for lag in (-2, -1, 1, 2):
-            deltas.add_(moving.index_select(0, (here.rows + lag).clamp_(first, last)), alpha=lag / 10)
-        # Coefficient 0 is the loudness. Only its changes are kept.
-        return Speech(here.with_rows(torch.cat([cepstra.index_select(0, here.rows)[:, 1:], deltas], 1)), speech.groups)
+        out, step = basis.new_empty(len(first), width + moving), workspace(basis.device) // 128
+        for start in range(0, len(out), step):
+            span = slice(start, start + step)
+            low = max(0, int(here.rows[start]) - 2)
+            cepstra = frames.rows[low : int(here.rows[span][-1]) + 3] @ basis
+            early, before, now, after, late = (
+                cepstra.index_select(0, (here.rows[span] + lag).clamp_(first[span], last[span]) - low)
+                for lag in range(-2, 3)
+            )
+            # Coefficient 0 is the loudness. Only its changes are kept.
+            out[span, :width] = now[:, 1:]
+            out[span, width:] = after.sub_(before).add_(late.sub_(early), alpha=2).div_(10)[:, :moving]
+        return Speech(here.with_rows(out), speech.groups)
 
     def _basis(self, view: View) -> Tensor:
         centres = self.spectra.centres
@@ -109,14 +141,21 @@ class SpectralViews(Views):
         """The noise depends only on a frame's place in its speaker's speech, so it repeats."""
         frames, powers = speech.recordings, speech.recordings.rows.exp()
         levels = frames.with_rows(powers @ self.power.to(powers)).reduce("mean")[frames.owners, None]
-        noise = self._noise().to(powers)
-        return powers.addcmul_(noise.index_select(0, speech.joined.positions % len(noise)), levels).log_()
+        noise, places = self._noise.to(powers), speech.joined.positions % len(self._noise)
+        for part, place, level in zip(
+            *(values.split(workspace(noise.device) // 64) for values in (powers, places, levels))
+        ):
+            part.addcmul_(noise.index_select(0, place), level).log_()
+        return powers
 
-    def _noise(self, runs: int = 64) -> Tensor:
-        generator, spectra = np.random.default_rng(0), self.spectra
+    @cached_property
+    def _noise(self) -> Tensor:
+        generator, spectra, runs = np.random.default_rng(0), self.spectra, 64
         # Steps of irrational size, so that any few runs in a row cover the levels and colours evenly.
         spread = torch.arange(runs)[:, None, None] * torch.tensor([0.7548777, 0.5698403]) % 1
-        decibels, slopes = (low + (high - low) * spread[..., i, None] for i, (low, high) in enumerate((NOISE_DECIBELS, NOISE_SLOPES)))
+        decibels, slopes = (
+            low + (high - low) * spread[..., i, None] for i, (low, high) in enumerate((NOISE_DECIBELS, NOISE_SLOPES))
+        )
         colours = spectra.centres.clamp(min=150) ** slopes
         means = colours / (colours * spectra.bins).sum(2, keepdim=True) * 10 ** (-decibels / 10) * spectra.emphasis
         freedom = (0.7 * spectra.bins + 0.6).numpy()  # A filter averages this many independent bins.

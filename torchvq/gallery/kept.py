@@ -43,7 +43,7 @@ class KeptSpeech:
         """A recording that one speaker has twice counts once."""
         if len(parts) == 1:
             return parts[0]
-        speakers = [part.names[owner] for part in parts for owner in part.speech.by_group(part.heard).owners.tolist()]
+        speakers = [name for part in parts for name in part._speakers()]
         frames = Ragged.concatenate([part.speech.recordings for part in parts])
         digests, heard = torch.cat([part.digests for part in parts]), torch.cat([part.heard for part in parts])
         return _arrange(speakers, frames, digests, heard, limit)
@@ -51,6 +51,18 @@ class KeptSpeech:
     def select(self, speakers: Tensor) -> KeptSpeech:
         digests, heard = (self.speech.by_group(values).select(speakers).rows for values in (self.digests, self.heard))
         return KeptSpeech([self.names[i] for i in speakers.tolist()], self.speech.select(speakers), digests, heard)
+
+    def unknown_to(self, other: KeptSpeech) -> KeptSpeech:
+        """Without the recordings that their speaker already has in `other`."""
+        known = set(zip(other._speakers(), other.digests.tolist()))
+        fresh = [i for i, entry in enumerate(zip(self._speakers(), self.digests.tolist())) if entry not in known]
+        speakers, which = self._speakers(), torch.tensor(fresh, dtype=torch.int64)
+        frames = self.speech.recordings.select(which)
+        return _arrange([speakers[i] for i in fresh], frames, self.digests[which], self.heard[which], len(frames.rows))
+
+    def _speakers(self) -> list[str]:
+        """The name on each recording."""
+        return [self.names[owner] for owner in self.speech.by_group(self.heard).owners.tolist()]
 
     def for_training(self, speakers: Tensor | slice, device: torch.device) -> Speech:
         """Float32 frames on `device`, without the recordings that were thinned away."""
@@ -63,17 +75,18 @@ def collect(
     recordings: Sequence[Recording], extractor: Extractor, limit: int, skip: Callable[[UnusableAudio], object]
 ) -> KeptSpeech:
     """Read `recordings`, at least one, in bounded batches. `skip` is told of each unusable one."""
-    parts: list[KeptSpeech] = []
+    parts, errors = list[KeptSpeech](), list[UnusableAudio]()
     for span, batch in extractor.batches([[recording.source] for recording in recordings]):
-        for recording, cause in zip(recordings[span], batch.causes):
-            if cause:
-                skip(UnusableAudio(str(recording.source), cause))
+        errors += [UnusableAudio(str(r.source), cause) for r, cause in zip(recordings[span], batch.causes) if cause]
         parts.append(KeptSpeech.of([recording.speaker for recording in recordings[span]], batch, limit))
         # One speaker's hours are thinned as they arrive, so memory follows what is kept.
         alone = next((n for n, part in enumerate(reversed(parts)) if part.names != parts[-1].names), len(parts))
         if sum(len(part.speech.recordings.rows) for part in parts[-alone:]) > 4 * limit * len(parts[-1].names):
             parts[-alone:] = [KeptSpeech.merge(parts[-alone:], limit)]
-    return KeptSpeech.merge(parts, limit)
+    shares = extractor.frontend.compute.team.gather((parts, errors))
+    for error in (error for _, errors in shares for error in errors):
+        skip(error)
+    return KeptSpeech.merge([part for parts, _ in shares for part in parts], limit)
 
 
 def _arrange(speakers: list[str], frames: Ragged, digests: Tensor, heard: Tensor, limit: int) -> KeptSpeech:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from torchvq.errors import require_choice, require_range
-from torchvq.features.frontend import FeatureSettings
+from torchvq.errors import TorchVQError, require_choice, require_range
+from torchvq.features.frontend import WIDEBAND, FeatureSettings
 from torchvq.models import TRAINERS, Trainer
 from torchvq.models.codebooks import LBG
+from torchvq.models.voiceprints import Voiceprint
 
 
 @dataclass(frozen=True)
@@ -35,4 +36,31 @@ class Recipe:
 
 
 # `conf/` spells out the same values for Hydra, and a test holds the two together.
-RECIPES = {"paper": Recipe(FeatureSettings(), LBG(), kept_seconds=1200)}
+RECIPES = {
+    "best": Recipe(FeatureSettings(WIDEBAND, 30, 16_000, hop_ms=10, filters=48, silence=1e-6), Voiceprint(), 120),
+    "paper": Recipe(FeatureSettings(), LBG(), kept_seconds=1200),
+}
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What a user asked of a gallery. None leaves it to the gallery, or for a new one to the best recipe."""
+
+    recipe: str | None = None
+    model: str | None = None
+    codebook: int | None = None
+
+    def resolve(self, existing: Recipe | None) -> Recipe:
+        require_choice("recipe", self.recipe or "best", RECIPES)
+        recipe = existing or RECIPES[self.recipe or "best"]
+        require_choice("model", name := self.model or recipe.model.name, TRAINERS)
+        trainer = recipe.model if name == recipe.model.name else TRAINERS[name]()
+        if self.codebook is not None:
+            trainer = replace(trainer, size=self.codebook)
+        feature = RECIPES[self.recipe].feature if self.recipe else recipe.feature
+        if existing and (feature, trainer) != (existing.feature, existing.model):
+            made = f"{existing.feature.name} and {existing.model.name} of size {existing.model.size}"
+            raise TorchVQError(
+                f"the gallery was made with {made}: leave out recipe, model and codebook, or start a new one"
+            )
+        return replace(recipe, model=trainer)

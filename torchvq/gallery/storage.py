@@ -1,5 +1,6 @@
 """The gallery file. `docs/gallery-format.md` describes it."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -7,6 +8,7 @@ from safetensors import SafetensorError
 
 from torchvq import tensor_file
 from torchvq.errors import TorchVQError
+from torchvq.gallery.calibration import Calibration
 from torchvq.gallery.kept import KeptSpeech
 from torchvq.gallery.recipe import Recipe
 from torchvq.gallery.roster import Roster
@@ -14,13 +16,15 @@ from torchvq.models.base import Tensors
 from torchvq.ragged import Ragged, Speech
 
 FORMAT, VERSION = "torchvq-gallery", 1
+IN_A_RUN = "gallery.safetensors"
 
 
 def save(roster: Roster, path: Path) -> None:
     kept = roster.kept
     sections = {
-        "models": roster.models.stacked,
-        "shared": roster.models.shared,
+        **{f"{view}/speakers": models.stacked for view, models in roster.models.items()},
+        **{f"{view}/shared": models.shared for view, models in roster.models.items()},
+        "views": {"bands": roster.bands, "noise_detector": roster.noise_detector},
         "kept": {
             "frames": kept.speech.recordings.rows,
             "offsets": kept.speech.recordings.offsets,
@@ -30,7 +34,13 @@ def save(roster: Roster, path: Path) -> None:
         },
     }
     tensors = {f"{section}/{name}": tensor for section, part in sections.items() for name, tensor in part.items()}
-    notes = {"names": roster.names, "recipe": roster.recipe.to_dict()}
+    notes = {
+        "names": roster.names,
+        "recipe": roster.recipe.to_dict(),
+        "false_accept": roster.false_accept,
+        "calibrations": {view: asdict(calibration) for view, calibration in roster.calibrations.items()},
+        "unsettled_frames": roster.unsettled_frames,
+    }
     try:
         tensor_file.write(path, tensors, notes, format=FORMAT, version=str(VERSION))
     except (OSError, SafetensorError) as error:
@@ -67,7 +77,12 @@ def _assemble(tensors: Tensors, notes: dict, device: torch.device) -> Roster:
     recipe, part = Recipe.from_dict(notes["recipe"]), section("kept/")
     speech = Speech(Ragged(part["frames"], part["offsets"]), part["groups"])
     kept = KeptSpeech(notes["names"], speech, part["digests"], part["heard"])
-    models = recipe.model.restore(section("models/"), section("shared/"))
-    if not len(models) == len(speech) == len(kept.names):
+    models = {
+        view: recipe.model.restore(section(f"{view}/speakers/"), section(f"{view}/shared/")).to(device)
+        for view in notes["calibrations"]
+    }
+    if {len(speech), *map(len, models.values())} != {len(kept.names)}:
         raise ValueError("its names and models do not pair up")
-    return Roster(recipe, kept, models.to(device))
+    calibrations = {view: Calibration(**values) for view, values in notes["calibrations"].items()}
+    views = (tensors["views/bands"], tensors["views/noise_detector"].to(device))
+    return Roster(recipe, kept, models, *views, calibrations, notes["false_accept"], notes["unsettled_frames"])

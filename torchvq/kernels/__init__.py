@@ -9,6 +9,7 @@ import torch
 
 from torchvq.errors import TorchVQError, require_choice
 from torchvq.kernels.reference import Kernels
+from torchvq.team import SOLO, Team
 
 __all__ = ["Compute", "Kernels", "choose_device", "choose_kernels"]
 
@@ -16,10 +17,11 @@ BACKENDS = ("auto", "torch")
 
 
 class Compute(NamedTuple):
-    """Where work runs, and on which back end."""
+    """Where work runs, on which back end, and among which processes."""
 
     device: torch.device
     backend: str
+    team: Team = SOLO
 
     @staticmethod
     def choose(device: str | torch.device = "auto", backend: str = "auto") -> "Compute":

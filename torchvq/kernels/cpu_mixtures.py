@@ -30,24 +30,34 @@ def posterior_sums(
     sequences: Array,
 ) -> None:
     """Two products: frames along the lanes give the posteriors, then features along the lanes give their sums."""
-    size, width = weights.shape[1], frames.shape[1]
-    stride, nothing = round_up(width + 1, LANES), zeros(BLOCK, float32)
-    tiles, terms, values, shares = scratch(RUN * width), scratch(size * RUN), scratch(LANES), scratch(RUN)
-    rows, running = scratch(RUN * stride), scratch(size * stride)
+    (size, terms_width), width = weights.shape[1:], frames.shape[1]
+    stride, nothing = round_up(2 * width + 1, LANES), zeros(BLOCK, float32)
+    plain, tile, terms = scratch(LANES * width), scratch(LANES * terms_width), scratch(size * RUN)
+    values, shares, rows, running = scratch(LANES), scratch(RUN), scratch(RUN * stride), scratch(size * stride)
     for u in sequences:
         running[: size * stride], total = 0, 0.0
         for start in range(offsets[u], offsets[u + 1], RUN):
             count = min(RUN, offsets[u + 1] - start)
-            transpose(frames, start, count, tiles)
             for t in range(0, count, LANES):
-                likelihoods, norms = exponentials(tiles, t * width, weights, biases, u % len(biases), terms, t, RUN)
+                transpose(frames, start + t, min(LANES, count - t), plain)
+                for j in range(terms_width // 2):
+                    x = load(plain, j * LANES)
+                    store(tile, j * LANES, x * x)
+                    store(tile, (terms_width // 2 + j) * LANES, x)
+                likelihoods, norms = exponentials(tile, 0, weights, biases, u % len(biases), terms, t, RUN)
                 store(values, 0, likelihoods)
                 store(shares, t, splat(1.0) / norms)
                 total += simd.total(load_first(values, 0, count - t))
-            for t in range(count):  # The rows take the normaliser, and a last column of ones gathers the counts.
+            for t in range(count):  # The rows [x^2, x, 1] take the normaliser, and the ones gather the counts.
                 for j in range(0, stride, LANES):
-                    store(rows, j * RUN + t * LANES, load_first(frames, (start + t) * width + j, width - j) * shares[t])
-                rows[(stride - LANES) * RUN + t * LANES + width % LANES] = shares[t]
+                    at = (start + t) * width + j
+                    simd.prefetch(frames, at + RUN * width - j // 2)
+                    x, later = (
+                        load_first(frames, at, width - j),
+                        simd.load_between(frames, at - width, width - j, 2 * width - j),
+                    )
+                    store(rows, j * RUN + t * LANES, (x * x + later) * shares[t])
+                rows[(stride - LANES) * RUN + t * LANES + 2 * width % LANES] = shares[t]
             for j in range(0, stride, LANES):
                 for m in range(0, size, BLOCK):
                     block = simd.products(rows, j * RUN, terms, m * RUN, RUN, nothing, 0, count)
@@ -55,6 +65,6 @@ def posterior_sums(
                         store(running, (m + i) * stride + j, load(running, (m + i) * stride + j) + block[i])
         totals[u] = total
         for m in range(size):
-            counts[u, m] = running[m * stride + width]
-            for j in range(0, width, LANES):
-                simd.store_first(sums, (u * size + m) * width + j, width - j, load(running, m * stride + j))
+            counts[u, m] = running[m * stride + 2 * width]
+            for j in range(0, 2 * width, LANES):
+                simd.store_first(sums, (u * size + m) * 2 * width + j, 2 * width - j, load(running, m * stride + j))

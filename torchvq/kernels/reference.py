@@ -79,12 +79,17 @@ def _steps(rows: Tensor, size: int) -> tuple[int, int]:
     return room // frames, frames
 
 
+def with_squares(rows: Tensor) -> Tensor:
+    """(N, d) -> (N, 2d)."""
+    return torch.cat([rows.square(), rows], 1)
+
+
 def _own_terms(frames: Ragged, weights: Tensor, biases: Tensor) -> Iterator[tuple[Tensor, Ragged, Tensor, Tensor]]:
     """Groups of like sequences: their indices, rows, padded rows (u, T, d) and products with their own models."""
     for group in frames.similar_lengths(max(1, workspace(weights.device) // max(weights.shape[1:]))):
         part, which = frames.select(group), group.to(weights.device) % len(weights)
         x = part.padded()
-        yield group, part, x, torch.baddbmm(biases[which, None], x[..., : weights.shape[2]], weights[which].mT)
+        yield group, part, x, torch.baddbmm(biases[which, None], x, weights[which].mT)
 
 
 def _in_step(sequences: Ragged) -> tuple[Tensor, list[Tensor]]:
@@ -141,14 +146,16 @@ class Kernels:
         return out
 
     def posterior_sums(self, frames: Ragged, weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The E-step, of each sequence under its own model (U, M, K), (U, M), or under one model for all.
+        """The E-step, of each sequence under its own model (U, M, 2K), (U, M), or under one model for all.
 
-        A row's posteriors are the softmax of its first K columns' products with the model.
-        Gives their sums (U, M), the sums of rows weighted by them (U, M, d), and the summed `log_sum_exp` (U,).
+        A frame's posteriors are the softmax of the model's products with [x^2, x] of its first K features.
+        Gives their sums (U, M), the sums of [x^2, x] weighted by them (U, M, 2d), and the summed `log_sum_exp` (U,).
         """
-        shape = (len(frames), biases.shape[1], frames.rows.shape[1])
+        width, aligned = frames.rows.shape[1], weights.shape[2] // 2
+        shape = (len(frames), biases.shape[1], 2 * width)
         counts, sums, totals = (biases.new_zeros(shape[:axes]) for axes in (2, 3, 1))
-        for group, part, x, terms in _own_terms(frames, weights, biases):
+        weights = torch.nn.functional.pad(weights.unflatten(2, (2, aligned)), (0, width - aligned)).flatten(2)
+        for group, part, x, terms in _own_terms(frames.with_rows(with_squares(frames.rows)), weights, biases):
             which, real = group.to(x.device), (torch.arange(x.shape[1]) < part.lengths[:, None]).to(x)
             posteriors = terms.softmax(2).mul_(real[..., None])
             counts[which], sums[which] = posteriors.sum(1), posteriors.mT @ x

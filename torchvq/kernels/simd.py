@@ -116,11 +116,21 @@ def store_first(builder: Any, data: Any, index: Any, count: Any, value: Any) -> 
     _call(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), value, pointer, _INT(4), mask)
 
 
+def _load_where(builder: Any, data: Any, index: Any, mask: Any) -> Any:
+    pointer = _vector_at(builder, data, index)
+    return _call(builder, f"masked.load.v{LANES}f32.p0", _VECTOR, pointer, _INT(4), mask, _VECTOR(None))
+
+
 @_operation(lanes)
 def load_first(builder: Any, data: Any, index: Any, count: Any) -> Any:
     """`count` values, then zeros. Nothing past them is read."""
-    pointer, mask = _vector_at(builder, data, index), _first(builder, count)
-    return _call(builder, f"masked.load.v{LANES}f32.p0", _VECTOR, pointer, _INT(4), mask, _VECTOR(None))
+    return _load_where(builder, data, index, _first(builder, count))
+
+
+@_operation(lanes)
+def load_between(builder: Any, data: Any, index: Any, start: Any, stop: Any) -> Any:
+    """Only the lanes from `start` to `stop` are read, and the rest are zero."""
+    return _load_where(builder, data, index, builder.and_(_first(builder, stop), builder.not_(_first(builder, start))))
 
 
 @_operation(types.none)

@@ -28,6 +28,10 @@ class SpeakerModels(ABC):
     def score(self, trials: Speech, kernels: Kernels) -> Tensor:
         """(U, S), higher for a better match, and per frame, so that long and short trials compare."""
 
+    def search(self, trials: Speech, kernels: Kernels, top: int) -> Tensor:
+        """`score`, but only each trial's `top` best need be exact. The others may be minus infinity."""
+        return self.score(trials, kernels)
+
     @property
     def stacked(self) -> Tensors:
         values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
@@ -58,8 +62,10 @@ class Trainer(ABC):
 
     name: ClassVar[str]
     loss: ClassVar[str]  # What `fit` lowers.
+    # The share of the runners-up's mean score to take off a trial's scores, to make trials comparable.
+    cohort_share: ClassVar[float] = 0.8
 
-    size: int
+    size: int = 1
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -69,6 +75,14 @@ class Trainer(ABC):
     def fit_shared(self, speech: Speech, kernels: Kernels) -> Tensors:
         """The parts that all speakers have in common, such as a whitening. Most models have none."""
         return {}
+
+    def adapt_shared(self, prior: Tensors, speech: Speech, kernels: Kernels) -> Tensors:
+        """`fit_shared`, given a ready background of many other speakers."""
+        return self.fit_shared(speech, kernels)
+
+    def guess_strangers(self, own_mean: Tensor, own_spread: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and spread of strangers' scores, from those of the speakers' own unheard speech."""
+        return own_mean - 4 * own_spread, own_spread
 
     @abstractmethod
     def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> SpeakerModels:

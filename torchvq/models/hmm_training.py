@@ -74,7 +74,8 @@ class HMM(LikelihoodTrainer):
     def _mixture_step(self, kernels: Kernels, models: MixtureHMMs, squared: Speech) -> tuple[MixtureHMMs, Tensor]:
         form = (part.unflatten(0, models.start.shape) for part in models.mixtures.linear_form())
         path, totals = _align(models, squared, kernels.own_log_sum_exp(squared.joined, *form), kernels)
-        mixtures, _ = em_step(models.mixtures, self._by_state(squared.joined, path), self, kernels)
+        frames = squared.joined.with_rows(squared.joined.rows.chunk(2, 1)[1])
+        mixtures, _ = em_step(models.mixtures, self._by_state(frames, path), self, kernels)
         return self._mixed(squared, path, mixtures), totals
 
     def _discrete_step(self, kernels: Kernels, models: DiscreteHMMs, symbols: Speech) -> tuple[DiscreteHMMs, Tensor]:

@@ -11,20 +11,16 @@ from torch import Tensor
 
 from torchvq.kernels import Kernels
 from torchvq.kernels.precision import Origin
+from torchvq.kernels.reference import with_squares
 from torchvq.models.base import SpeakerModels, Tensors
 from torchvq.models.likelihood import LikelihoodTrainer, Units, floored_shares
 from torchvq.models.lloyd import Lloyd
-from torchvq.ragged import Ragged, Speech, offsets_of
+from torchvq.ragged import Ragged, Speech
 
 # Frames summed in float32. Longer speech is cut into such pieces, which also lets threads share one speaker.
 PIECE = 4096
 # k-means only has to put EM near a good solution.
 KMEANS_STEPS, KMEANS_TOLERANCE = 10, 1e-3
-
-
-def with_squares(rows: Tensor) -> Tensor:
-    """(N, d) -> (N, 2d)."""
-    return torch.cat([rows.square(), rows], 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,23 +50,22 @@ class Mixtures(SpeakerModels):
         return totals.div_(frames.lengths.to(totals)[:, None])
 
 
-def expectations(mixtures: Mixtures, squared: Ragged, kernels: Kernels) -> list[Tensor]:
-    """`Kernels.posterior_sums` in float64, of one sequence for each mixture. The rows are `with_squares`."""
+def expectations(mixtures: Mixtures, frames: Ragged, kernels: Kernels) -> list[Tensor]:
+    """`Kernels.posterior_sums` in float64, of one sequence for each mixture."""
     weights, biases = mixtures.linear_form()
-    if squared.lengths.max() <= PIECE:
-        return [part.double() for part in kernels.posterior_sums(squared, weights, biases)]
-    pieces = Ragged(torch.empty(0), offsets_of((-(-squared.lengths // PIECE)).clamp(min=1)))
-    edges = torch.cat([squared.offsets[pieces.owners] + PIECE * pieces.positions, squared.offsets[-1:]])
-    owners = pieces.owners.to(weights.device)
-    parts = kernels.posterior_sums(Ragged(squared.rows, edges), weights[owners], biases[owners])
-    return [pieces.with_rows(part.double()).reduce("sum") for part in parts]
+    if frames.lengths.max() <= PIECE:
+        return [part.double() for part in kernels.posterior_sums(frames, weights, biases)]
+    pieces = frames.pieces(PIECE)
+    owners = pieces.by_group(weights).owners
+    parts = kernels.posterior_sums(pieces.recordings, weights[owners], biases[owners])
+    return [pieces.by_group(part.double()).reduce("sum") for part in parts]
 
 
 def em_step(
-    mixtures: Mixtures, squared: Ragged, settings: LikelihoodTrainer, kernels: Kernels
+    mixtures: Mixtures, frames: Ragged, settings: LikelihoodTrainer, kernels: Kernels
 ) -> tuple[Mixtures, Tensor]:
     """Better mixtures, and each sequence's log-likelihood under those given. A component with no frames stays put."""
-    counts, sums, totals = expectations(mixtures, squared, kernels)
+    counts, sums, totals = expectations(mixtures, frames, kernels)
     (squares, means), unused = sums.div_(counts[..., None]).chunk(2, 2), counts[..., None] < 1e-6
     variances = mixtures.variances.where(unused, (squares - means.square()).float()).clamp_(min=settings.variance_floor)
     weights = floored_shares(counts, settings.weight_floor)
@@ -86,7 +81,7 @@ def first_mixtures(frames: Ragged, size: int, settings: LikelihoodTrainer, kerne
     centres = clusters(frames, size, settings.seed, kernels)
     # Components this narrow give each frame to its nearest centre alone.
     narrow = Mixtures(torch.ones_like(centres[..., 0]), centres, torch.full_like(centres, 1e-3))
-    return em_step(narrow, frames.with_rows(with_squares(frames.rows)), settings, kernels)[0]
+    return em_step(narrow, frames, settings, kernels)[0]
 
 
 @dataclass(frozen=True)
@@ -96,8 +91,8 @@ class GMM(LikelihoodTrainer):
     def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> Mixtures:
         frames, units = Units.standardise(speech.joined, kernels)
         mixtures = first_mixtures(frames, self.size, self, kernels)
-        squared = Speech.ungrouped(frames.with_rows(with_squares(frames.rows)))
-        curve = self.converge(mixtures, squared, lambda some, their: em_step(some, their.joined, self, kernels))
+        grouped = Speech.ungrouped(frames)
+        curve = self.converge(mixtures, grouped, lambda some, their: em_step(some, their.joined, self, kernels))
         losses += units.restore_losses(curve)
         return Mixtures(mixtures.weights, *units.restore(mixtures.means, mixtures.variances), shared=shared)
 

@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from torchvq.kernels import Kernels
+from torchvq.kernels.reference import with_squares, workspace
 from torchvq.models.base import Tensors
 from torchvq.models.mixtures import Mixtures, clusters
-from torchvq.ragged import Ragged, spans
+from torchvq.ragged import Ragged
 
 COMPONENTS = 128
 # Frames are aligned on their first features alone, the broad shape of the spectrum.
@@ -21,28 +22,33 @@ RELEVANCE = 16
 VARIANCE_WEIGHT = 0.6
 # Frames that each component of a ready background counts for, when it is adapted to a gallery.
 PRIOR_FRAMES = 200
-EM_STEPS, EM_FRAMES = 4, 80_000
-# Directions are learned from pieces of this many frames: at most so many of them, and one for so many speakers.
-PIECE, DIRECTIONS, SPEAKERS_PER_DIRECTION = 500, 64, 2
+EM_STEPS, EM_FRAMES = 4, 50_000
+# Directions are learned from pieces of this many frames. With few speakers they would be the speakers' own.
+PIECE, DIRECTIONS, SPEAKERS_BEFORE_DIRECTIONS = 500, 64, 12
 # A direction with this variance is damped to 71%.
-DAMPED_VARIANCE = 0.003
+DAMPED_VARIANCE = 0.002
 
 
-def _sums(frames: Ragged, shared: Tensors, kernels: Kernels) -> tuple[Tensor, Tensor, Tensor]:
-    """Each sequence's counts (U, M, 1), and sums of frames and of their squares (U, M, d), for each component."""
-    rows, width = frames.rows, frames.rows.shape[1]
-    aligned = min(ALIGNED, width)
-    background = Mixtures(shared["weights"][None], shared["means"][None, :, :aligned], shared["variances"][None, :, :aligned])
-    rows = torch.cat([rows[:, :aligned], rows, rows[:, aligned:]], 1)
-    rows[:, :aligned].square_(), rows[:, aligned + width :].square_()
-    counts, sums, _ = kernels.posterior_sums(frames.with_rows(rows), *background.linear_form())
-    squares = torch.cat([sums[..., :aligned], sums[..., aligned + width :]], 2)
-    return counts[..., None], sums[..., aligned : aligned + width], squares
+def _alignment(shared: Tensors) -> tuple[Tensor, Tensor]:
+    parts = (shared[name][None, :, :ALIGNED] for name in ("means", "variances"))
+    return Mixtures(shared["weights"][None], *parts).linear_form()
+
+
+def _sums(frames: Ragged, shared: Tensors, kernels: Kernels) -> tuple[Tensor, ...]:
+    """Each sequence's counts (U, M, 1), and sums of squared frames and of frames (U, M, d), for each component."""
+    counts, sums, _ = kernels.posterior_sums(frames, *_alignment(shared))
+    return counts[..., None], *sums.chunk(2, 2)
+
+
+def batches(frames: Ragged) -> list[Ragged]:
+    """Few enough sequences that their statistics stay in the cache."""
+    step = max(1, workspace(frames.rows.device) // (2 * COMPONENTS * frames.rows.shape[1]))
+    return [frames.select(slice(start, start + step)) for start in range(0, len(frames), step)]
 
 
 def supervectors(frames: Ragged, shared: Tensors, kernels: Kernels) -> Tensor:
     """Whitened frames -> (U, 2 M d), of unit length."""
-    counts, sums, squares = _sums(frames, shared, kernels)
+    counts, squares, sums = _sums(frames, shared, kernels)
     means, variances = shared["means"], shared["variances"]
     shifts = torch.addcmul(sums, counts, means, value=-1)
     spreads = squares.addcmul_(sums + shifts, means, value=-1).div_(variances).sub_(counts)
@@ -63,13 +69,17 @@ def fit_background(frames: Ragged, prior: Tensors | None, seed: int, kernels: Ke
     sample = Ragged.pack([frames.rows[::step]])
     if prior is None:
         means = clusters(sample, COMPONENTS, seed, kernels)[0]
-        prior = {"weights": torch.ones_like(means[:, 0]) / COMPONENTS, "means": means, "variances": torch.ones_like(means)}
+        prior = {
+            "weights": torch.ones_like(means[:, 0]) / COMPONENTS,
+            "means": means,
+            "variances": torch.ones_like(means),
+        }
         belief, steps = 1.0, 4 * EM_STEPS
     else:
         belief, steps = PRIOR_FRAMES / step, EM_STEPS
     held, background = belief * COMPONENTS * prior["weights"][:, None], prior
     for _ in range(steps):
-        counts, sums, squares = (part.sum(0) for part in _sums(sample.pieces(4096).recordings, background, kernels))
+        counts, squares, sums = (part.sum(0) for part in _sums(sample.pieces(4096).recordings, background, kernels))
         means = (sums + held * prior["means"]) / (counts + held)
         squares = (squares + held * (prior["variances"] + prior["means"].square())) / (counts + held)
         weights = (counts + held)[:, 0] / (counts + held).sum()
@@ -80,16 +90,17 @@ def fit_background(frames: Ragged, prior: Tensors | None, seed: int, kernels: Ke
 def fit_local_whitening(frames: Ragged, shared: Tensors) -> Tensor:
     """(M, d, d), from each component's own frames. With few of them it stays near the identity."""
     rows = frames.rows[:: -(-len(frames.rows) // (2 * EM_FRAMES))]
-    aligned, means, variances = min(ALIGNED, rows.shape[1]), shared["means"], shared["variances"]
-    slopes, biases = Mixtures(shared["weights"][None], means[None, :, :aligned], variances[None, :, :aligned]).linear_form()
-    labels = torch.cat([torch.addmm(biases, torch.cat([x.square(), x], 1), slopes[0].T).argmax(1) for x in rows[:, :aligned].split(8192)])
+    means, variances, (slopes, biases) = shared["means"], shared["variances"], _alignment(shared)
+    parts = rows[:, :ALIGNED].split(4096)
+    labels = torch.cat([torch.addmm(biases, with_squares(part), slopes[0].T).max(1).indices for part in parts])
     cells = rows[labels.argsort(stable=True)].split(labels.bincount(minlength=len(means)).tolist())
     identity, covariances = torch.eye(rows.shape[1], device=rows.device), []
     for cell, mean, variance in zip(cells, means, variances):
         cell = (cell - mean) * variance.rsqrt()
         covariances.append((cell.T @ cell + 100 * identity) / (len(cell) + 100))
-    values, axes = torch.linalg.eigh(torch.stack(covariances))
-    return axes * values[:, None].rsqrt() @ axes.mT
+    return torch.linalg.solve_triangular(
+        torch.linalg.cholesky(torch.stack(covariances)), identity, upper=False
+    ).mT.contiguous()
 
 
 def fit_directions(speakers: Ragged, shared: Tensors, kernels: Kernels) -> Tensors:
@@ -97,11 +108,10 @@ def fit_directions(speakers: Ragged, shared: Tensors, kernels: Kernels) -> Tenso
 
     Damping them lets what is particular to one voice count for more.
     """
-    count = min(DIRECTIONS, len(speakers) // SPEAKERS_PER_DIRECTION)
-    if not count:
+    count = min(DIRECTIONS, (len(speakers) - SPEAKERS_BEFORE_DIRECTIONS) // 2)
+    if count < 1:
         return {}
-    pieces = speakers.pieces(PIECE).recordings
-    vectors = torch.cat([supervectors(pieces.select(span), shared, kernels) for span in spans(pieces.offsets, 1 << 15)])
+    vectors = torch.cat([supervectors(part, shared, kernels) for part in batches(speakers.pieces(PIECE).recordings)])
     vectors -= vectors.mean(0)
     values, mixes = torch.linalg.eigh(vectors @ vectors.T)
     values, mixes = values[-count:].clamp(min=1e-9), mixes[:, -count:]

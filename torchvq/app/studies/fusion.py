@@ -82,7 +82,7 @@ class Fusion(Study):
             with stopwatch.stage("training"):
                 models = next(growing)
             if size in self.sizes:
-                roster = Roster(replace(self.recipe, feature=feature, model=replace(lbg, size=size)), kept, models)
+                roster = Roster.of(replace(self.recipe, feature=feature, model=replace(lbg, size=size)), kept, models)
                 yield self.test(roster, split, sides, f"{TITLES[name]}, width {width}", stopwatch.seconds["training"])
 
     def _table(self, results: Results) -> Section:

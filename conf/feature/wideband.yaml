@@ -1,0 +1,8 @@
+# Cepstra and their deltas, on the band that each recording has.
+name: wideband
+width: 30
+sample_rate: 16000
+frame_ms: 30
+hop_ms: 10
+filters: 48
+silence: 1e-6

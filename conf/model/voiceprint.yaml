@@ -1,0 +1,2 @@
+# A supervector and a codebook of 64 for each speaker.
+name: voiceprint

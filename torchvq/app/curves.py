@@ -1,0 +1,41 @@
+"""The pictures that evaluation draws."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.special import ndtri
+
+from torchvq.app import plots
+from torchvq.app.escaping import for_plot
+from torchvq.metrics import Detection
+
+Result = dict[str, Any]
+
+
+def draw_det(folder: Path, result: Result, detection: Detection) -> Path:
+    """The detection error trade-off, on normal-deviate axes."""
+    title = f"{result['feature']}, {result['model']}: EER {result['eer']:.2%} on {result['data']}"
+    axes = plots.new_axes(title, "false claims accepted (%)", "true claims missed (%)", (5.5, 5.5))
+    ticks = torch.tensor([0.01, 0.1, 1, 5, 20, 50], dtype=torch.float64)
+    places, labels = ndtri(ticks / 100).tolist(), [f"{tick:g}" for tick in ticks.tolist()]
+    axes.plot(*(ndtri(rates.clamp(1e-4, 1 - 1e-4)) for rates in detection.curve()), clip_on=True)
+    limits = (places[0] - 0.05, places[-1])
+    axes.plot(limits, limits, color="0.7", linewidth=0.8, linestyle=":")
+    axes.set(xlim=limits, ylim=limits, xticks=places, yticks=places, xticklabels=labels, yticklabels=labels)
+    plots.save(axes, folder / "det.png")
+    return folder / "det.png"
+
+
+def draw_against_size(folder: Path, lines: dict[str, list[Result]]) -> Iterator[Path]:
+    results = [result for line in lines.values() for result in line]
+    for key, title, scale in (("accuracy", "accuracy (%)", 100), ("seconds_per_trial", "ms per identification", 1000)):
+        axes = plots.new_axes(f"On {results[0]['data']}", "codebook size", title)
+        for label, line in lines.items():
+            axes.plot([r["codebook"] for r in line], [scale * r[key] for r in line], "o-", label=for_plot(label))
+        sizes = sorted({result["codebook"] for result in results})
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(sizes, map(str, sizes))
+        plots.save(axes, folder / f"{key}.png")
+        yield folder / f"{key}.png"

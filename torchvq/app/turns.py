@@ -1,0 +1,64 @@
+"""A timeline as an RTTM file and as a picture."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchvq.app.escaping import for_plot, for_terminal
+from torchvq.errors import TorchVQError
+from torchvq.files import replacing
+from torchvq.gallery.results import Turn
+
+UNKNOWN = "unknown"
+
+
+def clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(10 * seconds), 600)
+    return f"{minutes // 60}:{minutes % 60:02}:{tenths / 10:04.1f}"
+
+
+def check_outputs(rttm: str | None, plot: str | None) -> None:
+    """Before the work, and so that a slip of the keys cannot overwrite a recording or a gallery."""
+    if plot and Path(plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise TorchVQError(f"--plot {plot}: end the name with .png, .svg or .pdf")
+    for path in (Path(os.path.expanduser(name)) for name in (rttm, plot) if name):
+        if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+            raise TorchVQError(f"{path}: cannot be written; name a file in a folder that exists")
+    if rttm and (path := Path(os.path.expanduser(rttm))).exists() and path.suffix.lower() != ".rttm":
+        with path.open("rb") as file:
+            if file.read(8) not in (b"", b"SPEAKER "):
+                raise TorchVQError(f"--rttm {rttm}: that file exists and is not RTTM; choose another name")
+
+
+def _field(text: str) -> str:
+    return re.sub(r"\s", "_", for_terminal(text))
+
+
+def write_rttm(path: str, recording: str, turns: Sequence[Turn]) -> None:
+    """Spaces would split a field, so they become underscores. Names that then clash get more of them."""
+    labels: dict[str | None, str] = {None: UNKNOWN}
+    for name in sorted({turn.speaker for turn in turns if turn.speaker}, key=lambda name: (_field(name) != name, name)):
+        label = _field(name)
+        while label in labels.values():
+            label += "_"
+        labels[name] = label
+    prefix = f"SPEAKER {_field(Path(recording).stem)} 1"
+    lines = [f"{prefix} {t.start:.3f} {t.end - t.start:.3f} <NA> <NA> {labels[t.speaker]} <NA> <NA>\n" for t in turns]
+    with replacing(Path(os.path.expanduser(path))) as scratch:
+        scratch.write_text("".join(lines), "utf-8")
+
+
+def draw(path: str, recording: str, turns: Sequence[Turn]) -> None:
+    """One row for each speaker, in the order that they first speak."""
+    from torchvq.app import plots
+
+    speakers = list(dict.fromkeys(turn.speaker for turn in turns))
+    unit, scale = ("minutes", 60) if turns[-1].end > 600 else ("seconds", 1)
+    axes = plots.new_axes(f"Who speaks in {Path(recording).name}", unit, "", (10, 1.3 + 0.35 * len(speakers)))
+    for row, speaker in enumerate(speakers):
+        spans = [(turn.start / scale, (turn.end - turn.start) / scale) for turn in turns if turn.speaker == speaker]
+        axes.broken_barh(spans, (row - 0.35, 0.7), color="0.6" if speaker is None else f"C{row}", linewidth=0)
+    axes.set_yticks(range(len(speakers)), [for_plot((speaker or f"({UNKNOWN})")[:40]) for speaker in speakers])
+    axes.set(xlim=(0, turns[-1].end / scale), ylim=(len(speakers) - 0.4, -0.6))
+    plots.save(axes, Path(os.path.expanduser(path)))

@@ -1,0 +1,161 @@
+"""The everyday commands: each calls `Gallery` and prints what it says."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from torchvq.app import turns
+from torchvq.app.tables import as_text, write_csv
+from torchvq.app.terminal import note, progress
+from torchvq.errors import UnusableAudio
+from torchvq.gallery.gallery import Gallery, Progress
+from torchvq.gallery.results import ENOUGH_SECONDS, Identification, Speaker
+
+Record = dict[str, Any]
+
+
+def run(verb: str, options: Namespace) -> int:
+    settings = ("recipe", "model", "codebook", "false_accept", "exhaustive", "device")
+    gallery = Gallery(options.gallery, **{key: value for key, value in vars(options).items() if key in settings})
+    verbs = {"enroll": _enroll, "identify": _identify, "verify": _verify, "timeline": _timeline, "list": _list}
+    return verbs.get(verb, _remove)(gallery, options)
+
+
+@contextmanager
+def _files_bar(title: str) -> Iterator[Progress | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    with progress(title, 0, "files") as bar:
+
+        def advance(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done)
+
+        yield advance
+
+
+def _show(options: Namespace, records: Iterable[Record], table: Iterable[Record] | None = None) -> None:
+    """Flat records, as JSON lines, as CSV, or else as a table: their own, unless one is given."""
+    if options.json:
+        for record in records:
+            print(json.dumps(record))
+    elif rows := list(records if options.csv or table is None else table):
+        header, cells = list(rows[0]), [row.values() for row in rows]
+        write_csv(sys.stdout, header, map(list, cells)) if options.csv else print(as_text(header, map(list, cells)))
+
+
+def _speaker_rows(speakers: list[Speaker]) -> list[Record]:
+    return [
+        {
+            "speaker": speaker.name,
+            "speech": f"{speaker.seconds:.1f} s",
+            "recordings": speaker.recordings,
+            "note": f"needs more: {ENOUGH_SECONDS} s at least, 30 s is good" if speaker.needs_more else "",
+        }
+        for speaker in speakers
+    ]
+
+
+def _enroll(gallery: Gallery, options: Namespace) -> int:
+    with _files_bar("enrolling") as advance:
+        done = gallery.enroll(options.paths, options.speaker, channel=options.channel, progress=advance)
+    _show(Namespace(json=False, csv=False), _speaker_rows(done.speakers))
+    sys.stdout.flush()
+    for error in done.skipped:
+        note(f"skipped {error}")
+    for name in done.left_out:
+        note(f"Speaker {name} has no usable recording, and is not enrolled.")
+    for first, second in done.alike:
+        note(f"{first} and {second} sound like one person. If they are, remove one and enroll the files as the other.")
+    counts = {"added": done.added, "already enrolled": done.repeated, "skipped": len(done.skipped)}
+    note(f"{options.gallery}: recordings " + ", ".join(f"{what}: {count}" for what, count in counts.items() if count))
+    return 0
+
+
+def _identify(gallery: Gallery, options: Namespace) -> int:
+    failed: list[UnusableAudio] = []
+    shown = max(0, min(options.top, len(gallery.list())))
+
+    def record(answer: Identification | UnusableAudio) -> Record:
+        if isinstance(answer, UnusableAudio):
+            failed.append(answer)
+            blank = dict.fromkeys(f"{key}_{k + 1}" for k in range(shown) for key in ("candidate", "score"))
+            row: Record = (
+                {"speaker": None, **blank} if options.csv else {} if options.json else {"speaker": "(unusable)"}
+            )
+            return {
+                "file": answer.source,
+                **row,
+                "error" if options.csv or options.json else "candidates": answer.cause,
+            }
+        found = [(candidate.speaker, round(candidate.score, 3)) for candidate in answer.candidates]
+        row = {"file": answer.source, "speaker": answer.speaker}
+        if options.json:
+            return row | {"candidates": [{"speaker": name, "score": score} for name, score in found]}
+        if options.csv:
+            for k, (name, score) in enumerate(found, 1):
+                row |= {f"candidate_{k}": name, f"score_{k}": score}
+            return row | {"error": None}
+        listed = ", ".join(f"{name} ({score:.1f})" for name, score in found)
+        return row | {"speaker": answer.speaker or "(unknown)", "candidates": listed}
+
+    with _files_bar("identifying") as advance:
+        answers = gallery.identify_all(options.paths, top=options.top, channel=options.channel, progress=advance)
+        # JSON lines stream, unless they would tear the bar.
+        records = map(record, answers) if options.json and not sys.stdout.isatty() else [*map(record, answers)]
+        if not isinstance(records, list):
+            _show(options, records)
+    _show(options, records)
+    sys.stdout.flush()
+    for error in failed:
+        note(f"unusable {error}")
+    return 1 if failed else 0
+
+
+def _verify(gallery: Gallery, options: Namespace) -> int:
+    answer = gallery.verify(*options.names, *options.paths, channel=options.channel)
+    result = "match" if answer else "no match" + (": another speaker fits better" * (answer.score >= answer.threshold))
+    numbers = {"score": round(answer.score, 3), "threshold": round(max(answer.threshold, -1e9), 3)}
+    row = {"file": options.paths[0], "speaker": answer.speaker}
+    _show(options, [row | {"match": answer.match} | numbers], [row | {"result": result} | numbers])
+    return 0 if answer else 1
+
+
+def _timeline(gallery: Gallery, options: Namespace) -> int:
+    turns.check_outputs(options.rttm, options.plot)
+    found = gallery.timeline(*options.paths, channel=options.channel)
+    table = [
+        {
+            "start": turns.clock(t.start),
+            "end": turns.clock(t.end),
+            "speaker": t.speaker or "(unknown)",
+            "score": f"{t.score:.1f}",
+        }
+        for t in found
+    ]
+    _show(options, [asdict(turn) | {"score": round(turn.score, 3)} for turn in found], table)
+    if options.rttm:
+        turns.write_rttm(options.rttm, options.paths[0], found)
+    if options.plot:
+        turns.draw(options.plot, options.paths[0], found)
+    return 0
+
+
+def _list(gallery: Gallery, options: Namespace) -> int:
+    speakers = gallery.list()
+    records = [{"speaker": s.name, "seconds": round(s.seconds, 2), "recordings": s.recordings} for s in speakers]
+    _show(options, records, _speaker_rows(speakers))
+    if not speakers:
+        note(f"{options.gallery} has no speakers.")
+    return 0
+
+
+def _remove(gallery: Gallery, options: Namespace) -> int:
+    gallery.remove(*options.names)
+    note(f"{options.gallery}: removed {', '.join(options.names)}; speakers left: {len(gallery.list())}")
+    return 0

@@ -1,5 +1,6 @@
 """What several test files need to make their inputs and read their results."""
 
+import csv
 import json
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +46,11 @@ def record_speakers(folder, names, takes, first_voice=0):
         for take in takes:
             record(Path(folder, name, f"{take}.wav"), voice, take)
     return Path(folder)
+
+
+def predictions_of(run):
+    with Path(run, "predictions.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
 def metrics_of(run):

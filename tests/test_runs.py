@@ -1,6 +1,5 @@
 """Training and evaluation, through their commands."""
 
-import csv
 import subprocess
 import sys
 from pathlib import Path
@@ -10,15 +9,10 @@ import scipy.stats
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from support import ROOT, metrics_of, record_speakers
+from support import ROOT, metrics_of, predictions_of, record_speakers
 from torchvq.app.config import compose_jobs, recipe_of
 from torchvq.gallery.recipe import RECIPES
 from torchvq.models import TRAINERS
-
-
-def predictions(run):
-    with Path(run, "predictions.csv").open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def test_the_scripts_train_and_evaluate(tmp_path):
@@ -26,7 +20,7 @@ def test_the_scripts_train_and_evaluate(tmp_path):
         out = subprocess.check_output([sys.executable, ROOT / script[0], *script[1:]], cwd=tmp_path, text=True)
         assert "synthetic" in out
     (run,) = (tmp_path / "runs").iterdir()
-    metrics, rows = metrics_of(run), predictions(run)
+    metrics, rows = metrics_of(run), predictions_of(run)
     assert (metrics["trials"], metrics["speakers"]) == (18, 6) and metrics["seconds_per_trial"] > 0
     assert metrics["correct"] == sum(row["speaker"] == row["predicted"] for row in rows) >= 14
     assert f"{metrics['correct']} of 18" in out
@@ -117,6 +111,6 @@ def test_the_papers_system_on_real_speech(command, data, feature):
     for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
         for backend in ("auto", "torch"):
             command("evaluate", "run=run", f"device={device}", f"backend={backend}").succeeded()
-            named.append([row["predicted"] for row in predictions("run")])
+            named.append([row["predicted"] for row in predictions_of("run")])
     assert metrics_of("run")["accuracy"] >= 0.87 and metrics_of("run")["trials"] == 750
     assert all(names == named[0] for names in named)

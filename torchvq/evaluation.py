@@ -73,12 +73,12 @@ class Evaluation:
             outcome.rank = rank if outcome.enrolled else None
 
     def gather(self) -> None:
-        """Take in the trials of the team's other processes."""
+        """Take in the trials of the team's other processes. Times add up, so a trial's is still one process's."""
         parts = self.compute.team.gather((self.outcomes, self.leaked, self.detection.counts, self.stopwatch.seconds))
         outcomes, leaked, counts, seconds = zip(*parts)
         self.outcomes, self.leaked = list(chain(*outcomes)), list(chain(*leaked))
         self.detection.counts = torch.stack(counts).sum(0)
-        self.stopwatch.seconds["scoring"] = sum(own["scoring"] for own in seconds)
+        self.stopwatch.seconds.update(sum(map(Counter, seconds), Counter()))
 
     @property
     def closed_set(self) -> list[Outcome]:

@@ -1,7 +1,7 @@
 """The processes of one `torchrun` job. A lone process is a team of one, so callers have one code path."""
 
-import atexit
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -28,6 +28,11 @@ class Team:
         """This process's run of `count` items. It may be empty."""
         return slice(-(-count * self.rank // self.size), -(-count * (self.rank + 1) // self.size))
 
+    def leave(self) -> None:
+        """Only after success: a failed process must exit at once, and NCCL would wait here for the others."""
+        if self.size > 1:
+            torch.distributed.destroy_process_group()
+
     def gather(self, part: Part) -> list[Part]:
         """Every process's part, in rank order, for all of them. Tensors in it must be on the CPU."""
         if self.size == 1:
@@ -36,7 +41,7 @@ class Team:
         try:
             torch.distributed.all_gather_object(parts, part)
         except RuntimeError as error:
-            cause = str(error).splitlines()[0][:200]
+            cause = str(error).splitlines()[0].split("] ", 1)[-1].split(". ")[0]
             raise TorchVQError(f"rank {self.rank} lost the others ({cause}); see the first error above") from None
         return parts
 
@@ -58,6 +63,7 @@ def join_team(device: torch.device) -> tuple[Team, torch.device]:
             raise TorchVQError(f"--nproc-per-node is over this machine's {torch.cuda.device_count()} GPUs: lower it")
         torch.cuda.set_device(device)
     if not torch.distributed.is_initialized():  # One group serves every job of a sweep.
+        report_crash = sys.excepthook
         torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(days=1))
-        atexit.register(torch.distributed.destroy_process_group)
+        sys.excepthook = report_crash  # Torch wraps it in a buffer, which is lost when the hook ends the process.
     return Team(torch.distributed.get_rank(), torch.distributed.get_world_size()), device

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
-
-import torch
 
 from torchvq.app import board
 from torchvq.app.config import Config, cache_of, compose_jobs, data_of, number_of, team_compute_of
@@ -21,7 +20,6 @@ from torchvq.features.frontend import FrontEnd
 from torchvq.files import replacing
 from torchvq.gallery import storage
 from torchvq.gallery.calibration import threshold
-from torchvq.gallery.fitting import spread_over
 from torchvq.gallery.roster import Roster
 from torchvq.kernels import Compute
 from torchvq.timing import Stopwatch
@@ -38,9 +36,9 @@ def main(arguments: Sequence[str]) -> None:
         if len(runs) > 1:
             board.write_sweep(folder, own)
         results += [result | {"swept": result["swept"] | job.swept} for result in own]
+    compute.team.leave()
     if results:
-        data = " and ".join(dict.fromkeys(result["data"] for result in results))
-        print(for_terminal(f"{folder}, tested on {data}"), _table(results), sep="\n\n")
+        _print_table(folder, results)
 
 
 def _test_data(run: Run, trained: Config, config: Config) -> tuple[DataSettings, list[Recording]]:
@@ -59,7 +57,7 @@ def _without_strangers(roster: Roster, tested: set[str], config: Config, compute
     """Less some of the speakers who have test files, evenly spread, and refitted without them."""
     count, candidates = number_of(config, "strangers", int), [name for name in roster.names if name in tested]
     require_range("strangers", count, 0, max(0, len(candidates) - 1))
-    names = {candidates[place] for place in spread_over(torch.arange(len(candidates)), count).tolist()} if count else ()
+    names = {candidates[number * len(candidates) // count] for number in range(count)}
     return roster.without(names, compute) if names else roster
 
 
@@ -73,7 +71,7 @@ def evaluate(run: Run, config: Config, compute: Compute) -> dict[str, Any]:
     limit = threshold(false_accept)
     roster = _without_strangers(roster, {recording.speaker for recording in recordings}, config, compute)
     evaluation, trials = Evaluation(roster, compute, stopwatch), join_trials(recordings, data.join)
-    with progress("testing", len(recordings), "files") as bar:
+    with progress("testing", compute.team.share(len(recordings)).stop, "files") as bar:
         frontend = FrontEnd(roster.recipe.feature, compute)
         extractor = Extractor(frontend, data.channel, cache_of(config), stopwatch, bar.update)
         for span, batch in extractor.batches([trial.sources for trial in trials]):
@@ -96,6 +94,7 @@ def evaluate(run: Run, config: Config, compute: Compute) -> dict[str, Any]:
             "codebook": model.size,
             "device": str(compute.device),
             "backend": compute.kernels.name,
+            "processes": compute.team.size,
             "swept": trained.get("swept", {}),
             "seconds": dict(stopwatch.seconds),
         }
@@ -136,8 +135,8 @@ def _share(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
 
 
-def _table(results: list[dict[str, Any]]) -> str:
-    """One row for each run. A column that says nothing for any run is left out."""
+def _print_table(folder: Path, results: list[dict[str, Any]]) -> None:
+    """One row for each run. Settings that all runs share stand above it, and an empty column is left out."""
     swept = [key for key in results[0]["swept"] if key not in ("feature", "model", "codebook", "feature.width")]
     rows = [
         {
@@ -159,5 +158,8 @@ def _table(results: list[dict[str, Any]]) -> str:
         }
         for result in results
     ]
-    header = [key for key in rows[0] if any(row[key] for row in rows)]
-    return as_text(header, [[row[key] for key in header] for row in rows])
+    common = [key for key in ("feature", "model", "size") if len({row[key] for row in rows}) == 1]
+    header = [key for key in rows[0] if key not in common and any(row[key] for row in rows)]
+    data = " and ".join(dict.fromkeys(result["data"] for result in results))
+    title = ", ".join([str(folder), *(rows[0][key] for key in common), f"tested on {data}"])
+    print(for_terminal(title), as_text(header, [[row[key] for key in header] for row in rows]), sep="\n\n")

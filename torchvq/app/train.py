@@ -26,10 +26,16 @@ from torchvq.timing import Stopwatch
 def main(arguments: Sequence[str]) -> None:
     # Every job's settings are checked before the first one starts.
     trainings = [Training(job) for job in compose_jobs("train", arguments, __doc__)]
-    if not trainings[0].compute.team.leads:
+    team = trainings[0].compute.team
+    if team.leads:
+        _lead(trainings)
+    else:
         for training in trainings:
             training.run(None)
-        return
+    team.leave()
+
+
+def _lead(trainings: Sequence["Training"]) -> None:
     with new_folder(trainings[0].job.config["run"]) as folder:
         if len(trainings) == 1:
             trainings[0].run(folder)
@@ -60,11 +66,12 @@ class Training:
 
     def run(self, folder: Path | None) -> None:
         """Only a team's leader has a folder to write to."""
-        corpus = self.compute.team.from_leader(lambda: self.data.read().split(self.data.test_share, self.data.seed))
+        team = self.compute.team
+        corpus = team.from_leader(lambda: self.data.read().split(self.data.test_share, self.data.seed))
         if not corpus.enroll:
             raise TorchVQError(f"data.root={self.data.root} has test recordings only: add some to enroll")
         stopwatch, skipped = Stopwatch(self.compute.device), list[UnusableAudio]()
-        with progress("features", len(corpus.enroll), "files") as bar:
+        with progress("features", team.share(len(corpus.enroll)).stop, "files") as bar:
             extractor = Extractor(self.frontend, self.data.channel, self.cache, stopwatch, bar.update)
             kept = collect(corpus.enroll, extractor, self.recipe.kept_frames, skipped.append)
         if folder:
@@ -73,14 +80,14 @@ class Training:
             raise TorchVQError("no enrollment file is usable: see the causes above")
 
         curves: list[tuple[int, list[float]]] = []
-        with progress("training", len(kept.names), "speakers") as bar, stopwatch.stage("training"):
+        with progress("training", team.share(len(kept.names)).stop, "speakers") as bar, stopwatch.stage("training"):
 
             def observe(speakers: int, losses: list[Tensor]) -> None:
                 curves.append((speakers, [float(loss.mean()) for loss in losses]))
                 bar.update(speakers)
 
             roster = Roster.fit(self.recipe, kept, self.compute, self.false_accept, observe)
-        curves = [curve for own in self.compute.team.gather(curves) for curve in own]
+        curves = [curve for own in team.gather(curves) for curve in own]
         if folder is None:
             return
 
@@ -97,6 +104,6 @@ class Training:
         summary = (
             f"Trained {len(kept.names)} speakers of {self.data.description} in {duration(seconds)}"
             f" ({feature.name}, {model.name} {feature.width} x {model.size}, {self.compute.kernels.name} on"
-            f" {self.compute.device}): {folder}"
+            f" {self.compute.device}{f', {team.size} processes' * (team.size > 1)}): {folder}"
         )
         print(for_terminal(summary), flush=True)

@@ -1,0 +1,72 @@
+"""Real `torchrun` jobs on loopback, against a single process."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from support import Finished, metrics_of, predictions_of
+from torchvq import tensor_file
+from torchvq.app.runs import find_runs
+from torchvq.features import extraction
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface as Linux does")
+
+BATCH_BYTES = 1 << 19  # Ten synthetic recordings, so that a few speakers give both processes work.
+# `torchvq` with such batches. Rank 1 may fail as it starts on models of size 3.
+SCRIPT = """
+import os, signal
+from torchvq.app import cli
+from torchvq.features import extraction
+from torchvq.gallery.roster import Roster
+
+def fit(recipe, *rest, original=Roster.fit):
+    if os.environ["RANK"] == "1" and recipe.model.size == 3:
+        {failure}
+    return original(recipe, *rest)
+
+Roster.fit, extraction.BATCH_BYTES = fit, {batch_bytes}
+cli.main()
+"""
+
+
+def torchrun(*arguments, failure="pass"):
+    Path("script.py").write_text(SCRIPT.format(failure=failure, batch_bytes=BATCH_BYTES))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    line = [sys.executable, *launch, "script.py", *arguments, "device=cpu"]
+    job = subprocess.run(line, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True)
+    return Finished(job.returncode, job.stdout, job.stderr)
+
+
+def test_two_processes_give_the_results_of_one(command, monkeypatch):
+    monkeypatch.setattr(extraction, "BATCH_BYTES", BATCH_BYTES)
+    # With one speaker, the second process has neither a batch nor a model.
+    sweep = ["--multirun", "recipe=best", "model=lbg,gmm,voiceprint", "data.speakers=1,5", "codebook=8"]
+    command("train", *sweep, "device=cpu", "run=alone").succeeded()
+    command("evaluate", "device=cpu", "run=alone").succeeded()
+    assert torchrun("train", *sweep, "run=team").succeeded().out.count("Trained") == 6
+    assert torchrun("evaluate", "run=team").succeeded().out.count("tested on") == 1
+    for alone, team in zip(find_runs("alone")[1], find_runs("team")[1], strict=True):
+        ours, theirs = (tensor_file.read(run.gallery)[0] for run in (alone, team))
+        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
+        ours, theirs = (predictions_of(run.folder) for run in (alone, team))
+        scores = [[float(row.pop("score")) for row in rows] for rows in (ours, theirs)]
+        assert ours == theirs and scores[0] == pytest.approx(scores[1], abs=0.01)
+        assert metrics_of(team.folder)["min_dcf"] == metrics_of(alone.folder)["min_dcf"]
+
+
+@pytest.mark.parametrize(
+    ("failure", "shown"),
+    [("raise MemoryError('no room')", "no room"), ("os.kill(os.getpid(), signal.SIGKILL)", "SIGKILL")],
+)
+def test_a_failed_process_ends_the_job_and_leaves_nothing_partial(command, failure, shown):
+    job = torchrun("train", "--multirun", "codebook=2,3", "data.speakers=2", failure=failure)
+    assert job.status and shown in job.err
+    assert [path.parent.name for path in Path("runs").rglob("gallery.safetensors")] == ["0_codebook=2"]
+    command("evaluate").refused("no finished run")

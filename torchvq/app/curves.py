@@ -16,11 +16,12 @@ Result = dict[str, Any]
 
 def draw_det(folder: Path, result: Result, detection: Detection) -> Path:
     """The detection error trade-off, on normal-deviate axes."""
-    title = f"{result['feature']}, {result['model']}: EER {result['eer']:.2%} on {result['data']}"
+    title = f"{result['feature']}, {result['model']} {result['codebook']}: EER {result['eer']:.1%} on {result['data']}"
     axes = plots.new_axes(title, "false claims accepted (%)", "true claims missed (%)", (5.5, 5.5))
     ticks = torch.tensor([0.01, 0.1, 1, 5, 20, 50], dtype=torch.float64)
     places, labels = ndtri(ticks / 100).tolist(), [f"{tick:g}" for tick in ticks.tolist()]
-    axes.plot(*(ndtri(rates.clamp(1e-4, 1 - 1e-4)) for rates in detection.curve()), clip_on=True)
+    labels[0] = f"≤{labels[0]}"  # A rate of zero has no place on these axes, and is drawn there.
+    axes.plot(*(ndtri(rates.clamp(1e-4, 1 - 1e-4)) for rates in detection.curve()))
     limits = (places[0] - 0.05, places[-1])
     axes.plot(limits, limits, color="0.7", linewidth=0.8, linestyle=":")
     axes.set(xlim=limits, ylim=limits, xticks=places, yticks=places, xticklabels=labels, yticklabels=labels)

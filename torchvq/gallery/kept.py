@@ -46,7 +46,7 @@ class KeptSpeech:
         speakers = [name for part in parts for name in part._speakers()]
         frames = Ragged.concatenate([part.speech.recordings for part in parts])
         digests, heard = torch.cat([part.digests for part in parts]), torch.cat([part.heard for part in parts])
-        return _arrange(speakers, frames, digests, heard, limit)
+        return _arrange(speakers, frames, digests, heard, limit, torch.cat([part._weights() for part in parts]))
 
     def select(self, speakers: Tensor) -> KeptSpeech:
         digests, heard = (self.speech.by_group(values).select(speakers).rows for values in (self.digests, self.heard))
@@ -54,15 +54,20 @@ class KeptSpeech:
 
     def unknown_to(self, other: KeptSpeech) -> KeptSpeech:
         """Without the recordings that their speaker already has in `other`."""
-        known = set(zip(other._speakers(), other.digests.tolist()))
-        fresh = [i for i, entry in enumerate(zip(self._speakers(), self.digests.tolist())) if entry not in known]
-        speakers, which = self._speakers(), torch.tensor(fresh, dtype=torch.int64)
+        known, speakers = set(zip(other._speakers(), other.digests.tolist())), self._speakers()
+        fresh = [i for i, entry in enumerate(zip(speakers, self.digests.tolist())) if entry not in known]
+        which = torch.tensor(fresh, dtype=torch.int64)
         frames = self.speech.recordings.select(which)
         return _arrange([speakers[i] for i in fresh], frames, self.digests[which], self.heard[which], len(frames.rows))
 
     def _speakers(self) -> list[str]:
         """The name on each recording."""
         return [self.names[owner] for owner in self.speech.by_group(self.heard).owners.tolist()]
+
+    def _weights(self) -> Tensor:
+        """(R,): how many frames heard each kept frame stands for, counting recordings that were thinned away."""
+        heard = self.speech.by_group(self.heard.double())
+        return (heard.reduce("sum") / self.speech.joined.lengths)[heard.owners]
 
     def for_training(self, speakers: Tensor | slice, device: torch.device) -> Speech:
         """Float32 frames on `device`, without the recordings that were thinned away."""
@@ -89,26 +94,29 @@ def collect(
     return KeptSpeech.merge([part for parts, _ in shares for part in parts], limit)
 
 
-def _arrange(speakers: list[str], frames: Ragged, digests: Tensor, heard: Tensor, limit: int) -> KeptSpeech:
+def _arrange(
+    speakers: list[str], frames: Ragged, digests: Tensor, heard: Tensor, limit: int, weights: Tensor | None = None
+) -> KeptSpeech:
     names = sorted(set(speakers))
     places = {name: place for place, name in enumerate(names)}
     keys = np.stack([np.array([places[name] for name in speakers], np.int64), digests.numpy()], 1)
     keys, first = np.unique(keys, axis=0, return_index=True)
     order, groups = torch.from_numpy(first), offsets_of(np.bincount(keys[:, 0], minlength=len(names)).tolist())
-    speech = _thin(Speech(frames.select(order), groups), heard[order], limit)
+    weights = torch.ones(len(order), dtype=torch.float64) if weights is None else weights[order]
+    speech = _thin(Speech(frames.select(order), groups), weights, limit)
     return KeptSpeech(names, speech, digests[order], heard[order])
 
 
-def _thin(speech: Speech, heard: Tensor, limit: int) -> Speech:
-    """Evenly spread runs, so that each recording's share of the sample is its share of all the speech heard."""
+def _thin(speech: Speech, weights: Tensor, limit: int) -> Speech:
+    """Evenly spread runs, about `limit` frames of them. A frame's chance follows its recording's weight."""
     crowded = (speech.joined.lengths > limit).nonzero()[:, 0].tolist()
     if not crowded:
         return speech
     keep = torch.ones(len(speech.recordings.rows), dtype=torch.bool)
     for speaker in crowded:
         own = speech.select(slice(speaker, speaker + 1)).recordings
-        weights = heard[speech.groups[speaker] : speech.groups[speaker + 1]].double()
-        chance = (weights * limit / weights.sum() / own.lengths).clamp(max=1)[own.owners][::RUN]
+        by_frame = weights[speech.groups[speaker] : speech.groups[speaker + 1]][own.owners]
+        chance = (by_frame * limit / by_frame.sum()).clamp(max=1)[::RUN]
         chosen = (chance.cumsum(0) + 0.5).floor().diff(prepend=chance.new_zeros(1)) > 0
         start = int(speech.joined.offsets[speaker])
         keep[start : start + len(own.rows)] = chosen.repeat_interleave(RUN)[: len(own.rows)]

@@ -1,6 +1,7 @@
 """Errors that users can mend. Each message is one line: what is wrong, where, and the remedy."""
 
 from collections.abc import Collection
+from numbers import Integral
 
 
 class TorchVQError(ValueError):
@@ -21,6 +22,12 @@ class UnusableAudio(TorchVQError):
 def require_range(setting: str, value: float, low: float, high: float) -> None:
     if not low <= value <= high:
         raise TorchVQError(f"{setting}={value} is out of range: use a value from {low:,} to {high:,}")
+
+
+def require_count(setting: str, value: int, most: int) -> None:
+    if not isinstance(value, Integral):
+        raise TorchVQError(f"{setting}={value!r} is not a whole number: use one from 1 to {most:,}")
+    require_range(setting, value, 1, most)
 
 
 def require_choice(setting: str, value: str, choices: Collection[str]) -> None:

@@ -29,7 +29,7 @@ def write(path: Path, tensors: dict[str, Tensor], notes: dict[str, Any], **label
 
 
 def labels(path: Path) -> dict[str, str]:
-    with safe_open(path, "pt") as file:
+    with safe_open(path, "pt", backend="pread") as file:
         return file.metadata() or {}
 
 

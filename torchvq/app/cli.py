@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import logging
 import os
 import sys
@@ -64,13 +65,17 @@ def _verb_parser(verb: str) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("gallery", metavar="GALLERY", help="a gallery file, or a training run's folder")
     if verb in ("verify", "remove"):
-        add("names", metavar="NAME", nargs=1 if verb == "verify" else "+")
+        add("names", metavar="NAME", nargs=1 if verb == "verify" else "+", help="after --, if it starts with a dash")
     if verb not in ("list", "remove"):
         add("paths", metavar="PATH", nargs="+" if verb in ("enroll", "identify") else 1, help="audio")
         add("--channel", type=int, metavar="N", help="use one channel, from 1 (default: mix them)")
         add("--false-accept", type=float, metavar="SHARE", help="of strangers who may get a name (at first 0.05)")
     if verb == "enroll":
-        add("--speaker", metavar="NAME", help="who speaks in all of the paths")
+        add(
+            "--speaker",
+            metavar="NAME",
+            help="who speaks in all of the paths (--speaker=NAME, if it starts with a dash)",
+        )
         add("--recipe", help="for a new gallery: best (default) or paper")
         add("--model", help="for a new gallery: voiceprint, lbg, kmeans, gmm or hmm (default: the recipe's)")
         add("--codebook", type=int, metavar="SIZE", help="for a new gallery: codewords or components a speaker")
@@ -82,8 +87,8 @@ def _verb_parser(verb: str) -> argparse.ArgumentParser:
         add("--plot", metavar="OUT", help="also draw a picture: .png, .svg or .pdf")
     if verb not in ("enroll", "remove"):
         formats = parser.add_mutually_exclusive_group()
-        formats.add_argument("--json", action="store_true", help="print JSON lines")
-        formats.add_argument("--csv", action="store_true", help="print CSV")
+        formats.add_argument("--json", dest="form", action="store_const", const="json", help="print JSON lines")
+        formats.add_argument("--csv", dest="form", action="store_const", const="csv", help="print CSV")
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     return parser
 
@@ -108,17 +113,24 @@ def run(arguments: Sequence[str]) -> int:
         return status or 0
     except SystemExit as stop:  # From --help.
         return int(stop.code or 0)
-    except BrokenPipeError:  # The reader, such as `head`, has all it wants.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return ERROR
     except (TorchVQError, OSError) as error:
-        note(f"error: {error}")
+        if not isinstance(error, BrokenPipeError):  # Then the reader, such as `head`, has all it wants.
+            note(f"error: {error}")
+        _flush_or_discard()
         return ERROR
     except KeyboardInterrupt:
         note("interrupted")
         return INTERRUPTED
     finally:
         logger.removeHandler(notes)
+
+
+def _flush_or_discard() -> None:
+    """Output that cannot be written would fail again at exit, and change the status."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def main(*command: str) -> NoReturn:
@@ -130,6 +142,8 @@ def main(*command: str) -> NoReturn:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     gc.set_threshold(100_000)  # Imports make many objects and little garbage.
     sys.excepthook = _crash
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the output's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = run([*command, *sys.argv[1:]])
     if status == INTERRUPTED:
         os._exit(status)  # Without waiting for threads that are decoding.

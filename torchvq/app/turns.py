@@ -1,4 +1,4 @@
-"""A timeline as an RTTM file and as a picture."""
+"""A timeline as a table, an RTTM file and a picture."""
 
 import os
 import re
@@ -8,24 +8,33 @@ from pathlib import Path
 from torchvq.app.escaping import for_plot, for_terminal
 from torchvq.errors import TorchVQError
 from torchvq.files import replacing
+from torchvq.gallery.inputs import as_path
 from torchvq.gallery.results import Turn
 
-UNKNOWN = "unknown"
+# An unknown voice in RTTM, and where people read it.
+UNKNOWN, STRANGER = "unknown", "(unknown)"
 
 
-def clock(seconds: float) -> str:
+def _clock(seconds: float) -> str:
     minutes, tenths = divmod(round(10 * seconds), 600)
     return f"{minutes // 60}:{minutes % 60:02}:{tenths / 10:04.1f}"
+
+
+def as_row(turn: Turn) -> dict[str, str]:
+    times = {"start": _clock(turn.start), "end": _clock(turn.end)}
+    return times | {"speaker": turn.speaker or STRANGER, "score": f"{turn.score:.1f}"}
 
 
 def check_outputs(rttm: str | None, plot: str | None) -> None:
     """Before the work, and so that a slip of the keys cannot overwrite a recording or a gallery."""
     if plot and Path(plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise TorchVQError(f"--plot {plot}: end the name with .png, .svg or .pdf")
-    for path in (Path(os.path.expanduser(name)) for name in (rttm, plot) if name):
-        if not path.parent.is_dir() or (path.exists() and not path.is_file()):
-            raise TorchVQError(f"{path}: cannot be written; name a file in a folder that exists")
-    if rttm and (path := Path(os.path.expanduser(rttm))).exists() and path.suffix.lower() != ".rttm":
+    if plot and plot == rttm:
+        raise TorchVQError(f"--rttm and --plot are both {plot}: give each a name of its own")
+    for path in (as_path(name) for name in (rttm, plot) if name is not None):
+        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)) or (path.exists() and not path.is_file()):
+            raise TorchVQError(f"{path}: cannot be written; name a file in a folder that you can write to")
+    if rttm and (path := as_path(rttm)).exists() and path.suffix.lower() != ".rttm":
         with path.open("rb") as file:
             if file.read(8) not in (b"", b"SPEAKER "):
                 raise TorchVQError(f"--rttm {rttm}: that file exists and is not RTTM; choose another name")
@@ -45,7 +54,7 @@ def write_rttm(path: str, recording: str, turns: Sequence[Turn]) -> None:
         labels[name] = label
     prefix = f"SPEAKER {_field(Path(recording).stem)} 1"
     lines = [f"{prefix} {t.start:.3f} {t.end - t.start:.3f} <NA> <NA> {labels[t.speaker]} <NA> <NA>\n" for t in turns]
-    with replacing(Path(os.path.expanduser(path))) as scratch:
+    with replacing(as_path(path)) as scratch:
         scratch.write_text("".join(lines), "utf-8")
 
 
@@ -59,6 +68,6 @@ def draw(path: str, recording: str, turns: Sequence[Turn]) -> None:
     for row, speaker in enumerate(speakers):
         spans = [(turn.start / scale, (turn.end - turn.start) / scale) for turn in turns if turn.speaker == speaker]
         axes.broken_barh(spans, (row - 0.35, 0.7), color="0.6" if speaker is None else f"C{row}", linewidth=0)
-    axes.set_yticks(range(len(speakers)), [for_plot((speaker or f"({UNKNOWN})")[:40]) for speaker in speakers])
+    axes.set_yticks(range(len(speakers)), [for_plot((speaker or STRANGER)[:40]) for speaker in speakers])
     axes.set(xlim=(0, turns[-1].end / scale), ylim=(len(speakers) - 0.4, -0.6))
-    plots.save(axes, Path(os.path.expanduser(path)))
+    plots.save(axes, as_path(path))

@@ -16,6 +16,7 @@ from torchvq.gallery.gallery import Gallery, Progress
 from torchvq.gallery.results import ENOUGH_SECONDS, Identification, Speaker
 
 Record = dict[str, Any]
+Answer = Identification | UnusableAudio
 
 
 def run(verb: str, options: Namespace) -> int:
@@ -39,14 +40,16 @@ def _files_bar(title: str) -> Iterator[Progress | None]:
         yield advance
 
 
-def _show(options: Namespace, records: Iterable[Record], table: Iterable[Record] | None = None) -> None:
-    """Flat records, as JSON lines, as CSV, or else as a table: their own, unless one is given."""
-    if options.json:
+def _show(form: str | None, records: Iterable[Record], table: Iterable[Record] | None = None) -> None:
+    """Records as JSON lines, as CSV, or else as a table: their own, unless one is given."""
+    if form == "json":
         for record in records:
             print(json.dumps(record))
-    elif rows := list(records if options.csv or table is None else table):
-        header, cells = list(rows[0]), [row.values() for row in rows]
-        write_csv(sys.stdout, header, map(list, cells)) if options.csv else print(as_text(header, map(list, cells)))
+    elif rows := list(records if form == "csv" or table is None else table):
+        header = max((list(row) for row in rows), key=len)
+        cells = [[row.get(key) for key in header] for row in rows]
+        write_csv(sys.stdout, header, cells) if form == "csv" else print(as_text(header, cells))
+    sys.stdout.flush()  # So that notes come after it.
 
 
 def _speaker_rows(speakers: list[Speaker]) -> list[Record]:
@@ -64,8 +67,7 @@ def _speaker_rows(speakers: list[Speaker]) -> list[Record]:
 def _enroll(gallery: Gallery, options: Namespace) -> int:
     with _files_bar("enrolling") as advance:
         done = gallery.enroll(options.paths, options.speaker, channel=options.channel, progress=advance)
-    _show(Namespace(json=False, csv=False), _speaker_rows(done.speakers))
-    sys.stdout.flush()
+    _show(None, _speaker_rows(done.speakers))
     for error in done.skipped:
         note(f"skipped {error}")
     for name in done.left_out:
@@ -77,41 +79,39 @@ def _enroll(gallery: Gallery, options: Namespace) -> int:
     return 0
 
 
+def _as_json(answer: Answer) -> Record:
+    if isinstance(answer, UnusableAudio):
+        return {"file": answer.source, "error": answer.cause}
+    candidates = [{"speaker": found.speaker, "score": round(found.score, 3)} for found in answer.candidates]
+    return {"file": answer.source, "speaker": answer.speaker, "candidates": candidates}
+
+
+def _as_csv(answer: Answer) -> Record:
+    if isinstance(answer, UnusableAudio):
+        return {"file": answer.source, "speaker": None, "error": answer.cause}
+    row: Record = {"file": answer.source, "speaker": answer.speaker}
+    for rank, found in enumerate(answer.candidates, 1):
+        row |= {f"candidate_{rank}": found.speaker, f"score_{rank}": round(found.score, 3)}
+    return row | {"error": None}
+
+
+def _as_table(answer: Answer) -> Record:
+    if isinstance(answer, UnusableAudio):
+        return {"file": answer.source, "speaker": "(unusable)", "candidates": ""}
+    listed = ", ".join(f"{found.speaker} ({found.score:.1f})" for found in answer.candidates)
+    return {"file": answer.source, "speaker": answer.speaker or turns.STRANGER, "candidates": listed}
+
+
 def _identify(gallery: Gallery, options: Namespace) -> int:
-    failed: list[UnusableAudio] = []
-    shown = max(0, min(options.top, len(gallery.list())))
-
-    def record(answer: Identification | UnusableAudio) -> Record:
-        if isinstance(answer, UnusableAudio):
-            failed.append(answer)
-            blank = dict.fromkeys(f"{key}_{k + 1}" for k in range(shown) for key in ("candidate", "score"))
-            row: Record = (
-                {"speaker": None, **blank} if options.csv else {} if options.json else {"speaker": "(unusable)"}
-            )
-            return {
-                "file": answer.source,
-                **row,
-                "error" if options.csv or options.json else "candidates": answer.cause,
-            }
-        found = [(candidate.speaker, round(candidate.score, 3)) for candidate in answer.candidates]
-        row = {"file": answer.source, "speaker": answer.speaker}
-        if options.json:
-            return row | {"candidates": [{"speaker": name, "score": score} for name, score in found]}
-        if options.csv:
-            for k, (name, score) in enumerate(found, 1):
-                row |= {f"candidate_{k}": name, f"score_{k}": score}
-            return row | {"error": None}
-        listed = ", ".join(f"{name} ({score:.1f})" for name, score in found)
-        return row | {"speaker": answer.speaker or "(unknown)", "candidates": listed}
-
+    as_record = {"json": _as_json, "csv": _as_csv}.get(options.form, _as_table)
+    streaming = options.form == "json" and not sys.stdout.isatty()  # On a terminal, lines would tear the bar.
+    records, failed = list[Record](), list[UnusableAudio]()
     with _files_bar("identifying") as advance:
-        answers = gallery.identify_all(options.paths, top=options.top, channel=options.channel, progress=advance)
-        # JSON lines stream, unless they would tear the bar.
-        records = map(record, answers) if options.json and not sys.stdout.isatty() else [*map(record, answers)]
-        if not isinstance(records, list):
-            _show(options, records)
-    _show(options, records)
-    sys.stdout.flush()
+        for answer in gallery.identify_all(options.paths, top=options.top, channel=options.channel, progress=advance):
+            if isinstance(answer, UnusableAudio):
+                failed.append(answer)
+            _show("json", [as_record(answer)]) if streaming else records.append(as_record(answer))
+    _show(options.form, records)
     for error in failed:
         note(f"unusable {error}")
     return 1 if failed else 0
@@ -122,34 +122,25 @@ def _verify(gallery: Gallery, options: Namespace) -> int:
     result = "match" if answer else "no match" + (": another speaker fits better" * (answer.score >= answer.threshold))
     numbers = {"score": round(answer.score, 3), "threshold": round(max(answer.threshold, -1e9), 3)}
     row = {"file": options.paths[0], "speaker": answer.speaker}
-    _show(options, [row | {"match": answer.match} | numbers], [row | {"result": result} | numbers])
+    _show(options.form, [row | {"match": answer.match} | numbers], [row | {"result": result} | numbers])
     return 0 if answer else 1
 
 
 def _timeline(gallery: Gallery, options: Namespace) -> int:
     turns.check_outputs(options.rttm, options.plot)
     found = gallery.timeline(*options.paths, channel=options.channel)
-    table = [
-        {
-            "start": turns.clock(t.start),
-            "end": turns.clock(t.end),
-            "speaker": t.speaker or "(unknown)",
-            "score": f"{t.score:.1f}",
-        }
-        for t in found
-    ]
-    _show(options, [asdict(turn) | {"score": round(turn.score, 3)} for turn in found], table)
     if options.rttm:
         turns.write_rttm(options.rttm, options.paths[0], found)
     if options.plot:
         turns.draw(options.plot, options.paths[0], found)
+    _show(options.form, [asdict(turn) | {"score": round(turn.score, 3)} for turn in found], map(turns.as_row, found))
     return 0
 
 
 def _list(gallery: Gallery, options: Namespace) -> int:
     speakers = gallery.list()
     records = [{"speaker": s.name, "seconds": round(s.seconds, 2), "recordings": s.recordings} for s in speakers]
-    _show(options, records, _speaker_rows(speakers))
+    _show(options.form, records, _speaker_rows(speakers))
     if not speakers:
         note(f"{options.gallery} has no speakers.")
     return 0

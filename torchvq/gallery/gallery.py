@@ -5,8 +5,9 @@ from __future__ import annotations
 import builtins
 import difflib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import starmap
 
 import torch
 from torch import Tensor
@@ -14,8 +15,8 @@ from torch import Tensor
 from torchvq import audio as audio_input
 from torchvq import limits
 from torchvq.audio import Source
-from torchvq.corpora.corpus import speaker_name
-from torchvq.errors import TorchVQError, UnusableAudio, require_range
+from torchvq.corpora import _note_lookalikes
+from torchvq.errors import TorchVQError, UnusableAudio, require_count
 from torchvq.features.extraction import Extractor
 from torchvq.features.frontend import FeatureSettings, frontend_of
 from torchvq.gallery import inputs
@@ -31,8 +32,12 @@ from torchvq.gallery.timeline import find_turns
 from torchvq.kernels import Compute
 from torchvq.ragged import Speech
 
-# Told how many files are done, and of how many.
+# Told, after each batch, the number of recordings in it and the number in all.
 Progress = Callable[[int, int], object]
+
+if hasattr(os, "register_at_fork"):
+    # Torch's threads do not survive a fork, and a child would wait for them for ever.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class Gallery:
@@ -66,7 +71,7 @@ class Gallery:
 
     def enroll(
         self,
-        audio: Audio | Sequence[Audio],
+        audio: Audio | Iterable[Audio],
         speaker: str | None = None,
         *,
         rate: int | None = None,
@@ -91,6 +96,8 @@ class Gallery:
                 roster = replace(roster, false_accept=self._false_accept)
             if roster is not old:
                 self._shelf.write(roster)
+        if old is None or roster.names != old.names:
+            _note_lookalikes(set(roster.names))
         named, changed = {recording.speaker for recording in recordings}, set(new.names)
         places = torch.tensor([i for i, name in enumerate(roster.names) if name in changed], dtype=torch.int64)
         return Enrollment(
@@ -113,7 +120,7 @@ class Gallery:
 
     def identify_all(
         self,
-        audio: Audio | Sequence[Audio],
+        audio: Audio | Iterable[Audio],
         *,
         rate: int | None = None,
         top: int = 3,
@@ -138,7 +145,7 @@ class Gallery:
     def timeline(self, audio: Audio, *, rate: int | None = None, channel: int | None = None) -> builtins.list[Turn]:
         """Who spoke when, in a recording of any length. Silence lies between the turns."""
         roster, source = self._enrolled(), inputs.one_source(audio, rate)
-        blocks = audio_input.stream(source, roster.recipe.feature.sample_rate, channel)
+        blocks = audio_input.stream(source, roster.recipe.feature.sample_rate, inputs.as_channel(channel))
         turns = find_turns(blocks, roster, frontend_of(roster.recipe.feature, self._compute), self._threshold(roster))
         if not turns:
             raise UnusableAudio(str(source), "holds no speech; check the recording and its channel")
@@ -146,11 +153,12 @@ class Gallery:
 
     def list(self) -> builtins.list[Speaker]:
         """In the order of their names."""
-        return _speakers(self._shelf.read_existing())
+        roster = self._shelf.read_existing() if self._shelf.path else self._shelf.read()
+        return _speakers(roster) if roster else []
 
     def remove(self, *speakers: str) -> None:
         """Delete these speakers' models, and all that was kept or learned from their recordings."""
-        self._shelf.read_existing()
+        self._shelf.read_existing()  # A mistyped path gets no folder or lock.
         with self._shelf.changing():
             roster = self._shelf.read_existing()
             if names := {self._known(roster, speaker) for speaker in speakers}:
@@ -158,11 +166,11 @@ class Gallery:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write a copy to a new file."""
-        copy = Shelf(path, self._compute.device)
+        roster, copy = self._shelf.read_existing(), Shelf(path, self._compute.device)
         with copy.changing() as existing:
             if existing:
                 raise TorchVQError(f"{path}: is already a gallery; choose another name, or delete it first")
-            copy.write(self._shelf.read_existing())
+            copy.write(roster)
 
     def _enrolled(self) -> Roster:
         roster = self._shelf.read_existing()
@@ -171,10 +179,11 @@ class Gallery:
         return roster
 
     def _known(self, roster: Roster, speaker: str) -> str:
-        if (name := speaker_name(str(speaker))) not in roster.names:
+        if (name := inputs.as_name(speaker)) not in roster.names:
             folded = {known.casefold(): known for known in roster.names}
             close = difflib.get_close_matches(name.casefold(), folded, 1)
             hint = f"did you mean {folded[close[0]]}?" if close else "`list` shows who is there"
+            hint = "that is a file, so check the order of the arguments" if os.path.isfile(name) else hint
             raise TorchVQError(f"{self._shelf}: has no speaker {name}; {hint}")
         return name
 
@@ -184,10 +193,8 @@ class Gallery:
     def _extractor(
         self, settings: FeatureSettings, channel: int | None, total: int, progress: Progress | None
     ) -> Extractor:
-        if channel is not None:
-            require_range("channel", channel, 1, limits.CHANNELS)
         frontend = frontend_of(settings, self._compute)
-        return Extractor(frontend, channel, progress=lambda done: progress and progress(done, total))
+        return Extractor(frontend, inputs.as_channel(channel), progress=lambda done: progress and progress(done, total))
 
     def _scores(
         self, roster: Roster, sources: Sequence[Source], top: int | None, channel: int | None, progress: Progress | None
@@ -204,18 +211,19 @@ class Gallery:
     def _identify(
         self, roster: Roster, sources: Sequence[Source], top: int, channel: int | None, progress: Progress | None
     ) -> Iterator[Identification | UnusableAudio]:
-        require_range("top", top, 1, limits.SPEAKERS)
+        require_count("top", top, limits.SPEAKERS)
         limit = self._threshold(roster)
-        for source, scores in zip(
-            sources, self._scores(roster, sources, None if self._exhaustive else top, channel, progress)
-        ):
+
+        def answer(source: Source, scores: Tensor | UnusableAudio) -> Identification | UnusableAudio:
             if isinstance(scores, UnusableAudio):
-                yield scores
-                continue
+                return scores
             values, places = scores.topk(min(top, len(scores)))
             candidates = [Candidate(roster.names[i], score) for i, score in zip(places.tolist(), values.tolist())]
             best = candidates[0]
-            yield Identification(str(source), best.speaker if best.score >= limit else None, candidates, limit)
+            return Identification(str(source), best.speaker if best.score >= limit else None, candidates, limit)
+
+        rows = self._scores(roster, sources, None if self._exhaustive else top, channel, progress)
+        return starmap(answer, zip(sources, rows, strict=True))  # Strict, so that the last batch's progress is told.
 
 
 def _speakers(roster: Roster) -> list[Speaker]:

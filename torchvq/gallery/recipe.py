@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from torchvq.errors import TorchVQError, require_choice, require_range
+from torchvq import limits
+from torchvq.errors import TorchVQError, require_choice, require_count, require_range
 from torchvq.features.frontend import WIDEBAND, FeatureSettings
 from torchvq.models import TRAINERS, Trainer
 from torchvq.models.codebooks import LBG
@@ -56,7 +57,8 @@ class Choices:
         require_choice("model", name := self.model or recipe.model.name, TRAINERS)
         trainer = recipe.model if name == recipe.model.name else TRAINERS[name]()
         if self.codebook is not None:
-            trainer = replace(trainer, size=self.codebook)
+            require_count("codebook", self.codebook, limits.CODEBOOK_SIZE)
+            trainer = replace(trainer, size=int(self.codebook))
         feature = RECIPES[self.recipe].feature if self.recipe else recipe.feature
         if existing and (feature, trainer) != (existing.feature, existing.model):
             made = f"{existing.feature.name} and {existing.model.name} of size {existing.model.size}"

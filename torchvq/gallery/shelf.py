@@ -1,8 +1,10 @@
 """Where a gallery is held: in memory, or in a file that other threads and processes may change."""
 
+import logging
 import os
 import re
 import shutil
+import stat
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,6 +15,7 @@ import torch
 from torchvq.errors import TorchVQError
 from torchvq.files import scratch_prefix
 from torchvq.gallery import storage
+from torchvq.gallery.inputs import as_path
 from torchvq.gallery.roster import Roster
 
 
@@ -20,24 +23,25 @@ class Shelf:
     """Readers never wait for a change: they get the whole roster from before it, or from after."""
 
     def __init__(self, path: str | os.PathLike | None, device: torch.device) -> None:
-        self.typed, self.device, self.path = path, device, None
-        if path is not None:
-            self.path = Path(os.path.realpath(os.path.expanduser(path)))  # A link stays a link to the new file.
-            if (self.path / storage.IN_A_RUN).is_file():
-                self.path /= storage.IN_A_RUN
-            if self.path.is_dir() or re.search("[\ud800-\udfff]", str(self.path)):
-                raise TorchVQError(f"{path}: is a folder, or no valid name; give a file, such as voices.safetensors")
+        self.typed, self.device, self.path = path, device, None if path is None else _gallery_file(path)
         self._held: tuple[object, Roster | None] = (None, None)
         self._changing = threading.Lock()
 
     def __str__(self) -> str:
         return "the gallery" if self.typed is None else os.fspath(self.typed)
 
+    def __reduce__(self) -> tuple:
+        """For worker processes, which read the file themselves."""
+        return Shelf, (self.path, self.device), None if self.path else {"_held": self._held}
+
     def _stamp(self) -> object:
-        if self.path is None or not self.path.exists():
+        try:
+            status = self.path.stat() if self.path else None
+        except FileNotFoundError:
             return None
-        status = self.path.stat()
-        return status.st_ino, status.st_mtime_ns, status.st_size
+        except OSError as error:
+            raise TorchVQError(f"{self}: cannot be read ({error.strerror}); check the path and access") from None
+        return status and (status.st_ino, status.st_mtime_ns, status.st_size)
 
     def read(self) -> Roster | None:
         while True:
@@ -52,7 +56,8 @@ class Shelf:
 
     def read_existing(self) -> Roster:
         if (roster := self.read()) is None:
-            raise TorchVQError(f"{self}: does not exist yet; check the path, or enroll speakers to create it")
+            absent = "does not exist; check the path, or" if self.path else "has no speakers;"
+            raise TorchVQError(f"{self}: {absent} enroll some speakers first")
         return roster
 
     @contextmanager
@@ -60,19 +65,47 @@ class Shelf:
         """The latest roster, which nobody else can change until the block ends."""
         with self._changing, ExitStack() as locks:
             if self.path is not None:
-                from filelock import FileLock  # Slow to import, and queries do not need it.
-
                 try:
-                    self.path.parent.mkdir(parents=True, exist_ok=True)
-                    locks.enter_context(FileLock(self.path.with_name(f".{self.path.name}.lock"), mode=0o600))
+                    locks.enter_context(_sole_writer(self.path))
                 except OSError as error:
                     raise TorchVQError(f"{self}: cannot be changed ({error.strerror}); check its folder") from None
-                for entry in self.path.parent.iterdir():
-                    if entry.name.startswith(scratch_prefix(self.path)):  # A killed writer's, with voices in it.
-                        shutil.rmtree(entry, ignore_errors=True)
             yield self.read()
 
     def write(self, roster: Roster) -> None:
         if self.path is not None:
             storage.save(roster, self.path)
         self._held = (self._stamp(), roster)
+
+
+def _gallery_file(typed: str | os.PathLike) -> Path:
+    path = os.path.realpath(as_path(typed))  # A link stays a link to the new file.
+    if re.search("[\ud800-\udfff]", path):
+        raise TorchVQError(f"{typed}: is not valid UTF-8; rename the gallery or its folder")
+    if os.path.isfile(in_run := Path(path, storage.IN_A_RUN)):
+        return in_run
+    if os.path.isdir(path) or os.fspath(typed).endswith(("/", os.sep)):
+        raise TorchVQError(f"{typed}: is a folder, not a gallery; name a file first, such as voices.safetensors")
+    return Path(path)
+
+
+@contextmanager
+def _sole_writer(path: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout  # Slow to import, and queries do not need it.
+
+    if path.exists() and not path.stat().st_mode & stat.S_IWUSR:  # Replacing a file would ignore this.
+        raise TorchVQError(f"{path}: is read-only; make it writable, or change a copy")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock_file = path.with_name(f".{path.name}.lock")
+    if not lock_file.exists():
+        lock_file.touch(0o600)  # Where no file can be made, FileLock may try for ever.
+    lock = FileLock(lock_file, mode=0o600)
+    try:
+        held = lock.acquire(timeout=2)
+    except Timeout:
+        logging.getLogger(__name__).warning("%s: waiting for another change to finish", path)
+        held = lock.acquire()
+    with held:
+        for entry in path.parent.iterdir():
+            if entry.name.startswith(scratch_prefix(path)):  # A killed writer's, with voices in it.
+                shutil.rmtree(entry, ignore_errors=True)
+        yield

@@ -60,10 +60,12 @@ def load(path: Path, device: torch.device) -> Roster:
         raise TorchVQError(f"{path}: cannot be read ({error.strerror}); check its permissions") from None
     except (SafetensorError, ValueError):
         labels = {}
-    if labels.get("format") != FORMAT:
-        raise TorchVQError(f"{path}: is not a torchvq gallery, or is damaged; give another path, or restore a backup")
-    if labels.get("version") != str(VERSION):
-        raise TorchVQError(f"{path}: has format version {labels.get('version')}, newer than {VERSION}; upgrade torchvq")
+    if labels.get("format") != FORMAT or not (version := labels.get("version", "")).isdecimal():
+        raise TorchVQError(
+            f"{path}: is not a torchvq gallery, or is damaged; give the gallery's path first, or restore a backup"
+        )
+    if version != str(VERSION):
+        raise TorchVQError(f"{path}: has format version {version}, and only {VERSION} can be read; upgrade torchvq")
     try:
         return _assemble(*tensor_file.read(path), device)
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:

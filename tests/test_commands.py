@@ -1,0 +1,222 @@
+"""The everyday commands: what they print, and their exit statuses."""
+
+import csv
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from support import record, record_speakers
+from torchvq import Gallery
+from torchvq.app import cli, turns
+from torchvq.corpora.synthetic import RATE, speak
+from torchvq.gallery.results import Turn
+
+# In the order of their voices.
+NAMES = ["007", "José (1)", "=1+1", "unknown", "-x", "$x^$\x1b[2J\n"]
+STRANGER = 7
+
+
+def json_lines(finished):
+    return [json.loads(line) for line in finished.out.splitlines()]
+
+
+def csv_rows(finished):
+    return list(csv.DictReader(io.StringIO(finished.out)))
+
+
+@pytest.fixture(scope="module")
+def people(tmp_path_factory):
+    return record_speakers(tmp_path_factory.mktemp("people"), NAMES, range(7))
+
+
+@pytest.fixture(scope="module")
+def voices(people, tmp_path_factory):
+    """Shared: tests that change it take a copy."""
+    Gallery(path := tmp_path_factory.mktemp("gallery") / "voices.safetensors").enroll(people)
+    return path
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clips")
+    return [record(folder / f"{voice}.wav", voice, 9, 5) for voice in range(len(NAMES))]
+
+
+def test_a_first_session(command):
+    enrolled = command("enroll", "voices", record_speakers("people", ["al", "bo", "cy"], range(5))).succeeded()
+    assert [line.split()[0] for line in enrolled.out.splitlines()[2:]] == ["al", "bo", "cy"]
+    assert "added: 15" in enrolled.err and "needs more" not in enrolled.out
+    Path("empty.wav").touch()
+    added = command("enroll", "voices", "--speaker", "di", record("di.wav", 3, 0), "empty.wav").succeeded()
+    assert "needs more" in added.out and "skipped empty.wav" in added.err
+    assert "already enrolled: 15" in command("enroll", "voices", "people").succeeded().err
+    table = command("identify", "voices", record("new.wav", 1, 9), "--false-accept", 1).succeeded().out
+    assert table.splitlines()[2].split()[:3] == ["new.wav", "bo", "bo"]
+    assert "speakers left: 3" in command("remove", "voices", "bo").succeeded().err
+    listed = json_lines(command("list", "voices", "--json").succeeded())
+    assert [(line["speaker"], line["recordings"]) for line in listed] == [("al", 5), ("cy", 5), ("di", 1)]
+    command("remove", "voices", "al", "cy", "di").succeeded()
+    assert command("list", "voices") == (0, "", "voices has no speakers.\n")
+
+
+def test_a_name_or_a_recording_given_twice_is_noted(command):
+    command("enroll", "voices", record("a.wav", 0, 0), "--speaker=Ada", "--recipe=paper").succeeded()
+    notes = command("enroll", "voices", "a.wav", "--speaker=ada ").succeeded().err
+    assert "differ only in case or spacing" in notes and "sound like one person" in notes
+
+
+def test_a_training_run_is_a_gallery(command, people, clips):
+    command("train", "data=folder", f"data.root={people}", "codebook=32", "run=run").succeeded()
+    (answer,) = json_lines(command("identify", "run/", clips[1], "--json").succeeded())
+    assert answer["candidates"][0]["speaker"] == NAMES[1]
+    command("enroll", "run", record("new.wav", 9, 0), "--speaker=new").succeeded()
+    assert len(Gallery("run/gallery.safetensors").list()) == len(NAMES) + 1
+
+
+def test_identify_goes_on_past_an_unusable_file_in_every_form(command, voices, clips):
+    soundfile.write("=hum.wav", 0.5 * np.sin(0.1 * np.arange(2 * RATE)), RATE)
+    arguments = ["identify", voices, "missing.wav", "=hum.wav", clips[0].parent, "--top", 2]
+    table, as_json, as_csv = (command(*arguments, *form) for form in ([], ["--json"], ["--csv"]))
+    for finished in (table, as_json, as_csv):
+        assert finished.status == 1 and finished.err.startswith("unusable missing.wav: cannot be read")
+        assert "\x1b" not in finished.out and len(finished.err.splitlines()) == 1
+
+    missing, hum, *answers = json_lines(as_json)
+    assert list(missing) == ["file", "error"] and list(hum) == ["file", "speaker", "candidates"]
+    assert hum["speaker"] is None and [list(found) for found in hum["candidates"]] == [["speaker", "score"]] * 2
+    assert [(line["file"], line["candidates"][0]["speaker"]) for line in answers] == [*zip(map(str, clips), NAMES)]
+
+    missing, hum, *rows = csv_rows(as_csv)
+    assert list(hum) == ["file", "speaker", "candidate_1", "score_1", "candidate_2", "score_2", "error"]
+    assert missing["error"] and (hum["file"], hum["speaker"], hum["error"]) == ("'=hum.wav", "", "")
+    assert [row["candidate_1"] for row in rows] == ["007", "José (1)", "'=1+1", "unknown", "'-x", r"$x^$\x1b[2J\n"]
+    assert [float(row["score_2"]) for row in rows] == [line["candidates"][1]["score"] for line in answers]
+
+    lines = table.out.splitlines()
+    assert len(lines) == 4 + len(NAMES) and "(unusable)" in lines[2] and "(unknown)" in lines[3]
+
+
+def test_verify_tells_match_no_match_and_error_apart(command, voices, people, clips):
+    decomposed = unicodedata.normalize("NFD", NAMES[1])
+    (line,) = json_lines(command("verify", voices, decomposed, people / NAMES[1] / "0.wav", "--json").succeeded())
+    assert line["match"] and line["speaker"] == NAMES[1] and line["score"] >= line["threshold"]
+    wrong = command("verify", voices, "--", "-x", clips[1])
+    assert wrong.status == 1 and "no match" in wrong.out
+    beaten = command("verify", voices, "007", clips[1], "--false-accept", 1)
+    assert beaten.status == 1 and "another speaker fits better" in beaten.out
+    command("verify", voices, "007", "missing.wav").refused("missing.wav")
+
+
+MISTAKES = [
+    ("identfy voices a.wav", "invalid choice"),
+    ("identify voices", "required: PATH"),
+    ("identify a.wav voices", "give the gallery's path first"),
+    ("identify absent a.wav", "absent: does not exist"),
+    ("identify voices a.wav --json --csv", "not allowed"),
+    ("identify voices a.wav --channel 0", "channel=0"),
+    ("verify voices a.wav 007", "order of the arguments"),
+    ("verify voices 07 a.wav", "did you mean 007"),
+    ("enroll corpus voices", "corpus: is a folder"),
+    ("enroll new/ corpus/enroll", "new/: is a folder"),
+    ("enroll a.wav/new corpus/enroll", "a.wav/new: cannot be read"),
+    (f"enroll {'n' * 252} corpus/enroll", "cannot be changed"),
+    ("enroll voices a.wav", "--speaker NAME"),
+    ("enroll voices corpus/enroll/al", "--speaker NAME"),
+    ("enroll voices corpus", "give corpus/enroll"),
+    ("enroll voices absent", "no such file or folder"),
+    ("enroll voices corpus/enroll --model gmm", "was made with"),
+    ("enroll voices corpus/enroll --recipe paper", "was made with"),
+    ("remove voices 007 nobody", "has no speaker nobody"),
+    ("remove absent/voices 007", "does not exist"),
+    ("timeline voices a.wav --rttm voices", "is not RTTM"),
+    ("timeline voices a.wav --rttm absent/a.rttm", "cannot be written"),
+    ("timeline voices a.wav --plot a.wav", ".png"),
+    ("timeline voices a.wav --plot a.png --rttm a.png", "a name of its own"),
+]
+
+
+@pytest.mark.parametrize(("typed", "words"), MISTAKES, ids=[typed[:50] for typed, _ in MISTAKES])
+def test_a_mistake_gets_one_clear_line_and_changes_nothing(command, voices, typed, words):
+    shutil.copy(voices, "voices")
+    for path in ("a.wav", "corpus/enroll/al/0.wav", "corpus/test/al/0.wav"):
+        record(path, 0, 0, 1)
+    command(*typed.split()).refused(words)
+    assert Path("voices").read_bytes() == voices.read_bytes()
+    assert {name for name in os.listdir() if name != ".voices.lock"} == {"a.wav", "corpus", "voices"}
+
+
+def test_a_timeline_names_turns_a_stranger_and_no_silence(command, voices):
+    script = [(1, 6), (3, 6), (None, 3), (STRANGER, 6), (5, 6), (1, 6)]  # Voices, and their seconds.
+    # The enrolled takes, so that the names do not hang on where the threshold lies.
+    parts = [np.zeros(3 * RATE) if v is None else speak(0, v, take) for v, s in script for take in range(s // 3)]
+    soundfile.write("a $talk$.wav", np.concatenate(parts), RATE)
+    arguments = ["timeline", voices, "a $talk$.wav"]
+    found = json_lines(command(*arguments, "--json", "--rttm", "out.rttm", "--plot", "out.png").succeeded())
+
+    def speakers_at(moment):
+        return [turn["speaker"] for turn in found if turn["start"] <= moment < turn["end"]]
+
+    labels = [[] if v is None else [NAMES[v] if v < len(NAMES) else None] for v, _ in script]
+    truth = [label for label, (_, seconds) in zip(labels, script) for _ in range(seconds)]
+    heard = [speakers_at(second + 0.5) for second in range(len(truth))]
+    assert sum(mine == right for mine, right in zip(heard, truth)) >= 0.75 * len(truth)
+    assert heard[13] == [] and heard[15:21].count([None]) >= 3
+
+    lines = [line.split(" ") for line in Path("out.rttm").read_text().splitlines()]
+    assert {(len(fields), *fields[:3]) for fields in lines} == {(10, "SPEAKER", "a_$talk$", "1")}
+    assert [float(fields[3]) + float(fields[4]) for fields in lines] == pytest.approx([t["end"] for t in found])
+    assert {"José_(1)", "unknown_", "unknown"} <= {fields[7] for fields in lines}
+    assert Path("out.png").read_bytes().startswith(b"\x89PNG")
+    assert [float(row["start"]) for row in csv_rows(command(*arguments, "--csv"))] == [t["start"] for t in found]
+    assert len(command(*arguments, "--rttm", "out.rttm").succeeded().out.splitlines()) == 2 + len(found)
+
+
+def test_names_that_rttm_would_merge_stay_apart(tmp_path):
+    names = ["a b", "a_b", "a\u00a0b", "unknown", None]
+    turns.write_rttm(str(tmp_path / "out"), "talk.wav", [Turn(i, i + 1, name, 0) for i, name in enumerate(names)])
+    labels = [line.split()[7] for line in (tmp_path / "out").read_text().splitlines()]
+    assert labels == ["a_b_", "a_b", "a_b__", "unknown_", "unknown"]
+
+
+def test_help_has_examples_and_does_not_import_torch():
+    script = "import sys; from torchvq.app import cli\n"
+    script += "assert not any(cli.run([*verb.split(), '--help']) for verb in ['', *cli.VERBS])\n"
+    script += "assert not {'torch', 'numpy', 'hydra'} & set(sys.modules)"
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert finished.returncode == 0 and finished.stdout.count("examples:") == 1 + len(cli.VERBS), finished.stderr
+
+
+def test_a_process_of_its_own_has_the_status_and_survives_a_narrow_encoding(voices, clips):
+    arguments = [sys.executable, "-m", "torchvq", "verify", voices, NAMES[1], clips[0]]
+    finished = subprocess.run(arguments, capture_output=True, text=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (finished.returncode, finished.stderr) == (1, "") and r"Jos\xe9" in finished.stdout
+
+
+def test_a_reader_that_leaves_early_is_no_crash(voices, monkeypatch, capsys):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert cli.run(["list", str(voices)]) == 2
+    assert capsys.readouterr().err == ""
+
+
+def test_every_format_finds_its_speaker_and_every_unusable_file_is_reported(command, data):
+    command("enroll", "voices", data / "speechocean/enroll").succeeded()
+    for kind in ("wideband", "telephone"):
+        answers = json_lines(command("identify", "voices", data / "formats" / kind, "--json").succeeded())
+        found = {Path(line["file"]).name: line["candidates"][0]["speaker"] for line in answers}
+        assert found == dict.fromkeys(os.listdir(data / "formats" / kind), "9613")
+    finished = command("identify", "voices", unusable := data / "formats/unusable", "--json")
+    causes = {Path(line["file"]).name: line["error"] for line in json_lines(finished)}
+    assert finished.status == 1 and set(causes) == set(os.listdir(unusable))
+    assert all(f"{name}: {cause}" in finished.err for name, cause in causes.items())

@@ -190,6 +190,28 @@ def test_autocorrelation(backend, count, length, order):
     np.testing.assert_allclose(kernels.autocorrelation(frames.to(device), order).cpu(), expected, atol=1e-10)
 
 
+@given(st.integers(1, 70), st.integers(2, 130), st.integers(1, 50))
+def test_log_powers(backend, count, bins, filters):
+    kernels, device = backend
+    spectra = torch.view_as_complex(random(0, count, bins, 2) * torch.logspace(-8, 6, count)[:, None, None])
+    bank = random(1, filters, bins).clamp(min=0)
+    expected = (spectra.cdouble().abs().square() @ bank.double().T).clamp(min=1e-10).log()
+    assert_close(
+        kernels.log_powers(spectra.to(device), bank.to(device), 1e-10).cpu().double(), expected, rtol=0, atol=1e-5
+    )
+
+
+@given(lengths, widths, st.integers(8, 70))
+def test_distances_of_chosen_pairs(backend, lengths, width, size):
+    kernels, device = backend
+    frames, codebooks = [random(u, n, width) for u, n in enumerate(lengths)], random(9, 5, size, width)
+    chosen = random(8, len(frames), 5) > 0
+    found = kernels.chosen_distances(Ragged.pack([x.to(device) for x in frames]), codebooks.to(device), chosen).cpu()
+    for row, (u, s) in zip(found, chosen.nonzero().tolist(), strict=True):
+        assert_close(row[: lengths[u]].double(), naive_distances(frames[u], codebooks)[:, s], rtol=1e-5, atol=0)
+        assert not row[lengths[u] :].any()
+
+
 def run_script(name, **environment):
     inherited = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
     done = subprocess.run([sys.executable, *name], env=inherited | environment, capture_output=True, text=True)

@@ -8,16 +8,17 @@ from torchvq.errors import TorchVQError, UnusableAudio
 if TYPE_CHECKING:
     from torchvq.features.lpc import LPC
     from torchvq.features.mfcc import MFCC
-    from torchvq.functional import distortion, kmeans, lbg
+    from torchvq.functional import best_speakers, distortion, kmeans, lbg
     from torchvq.gallery.gallery import Gallery
 
-__all__ = ["LPC", "MFCC", "Gallery", "TorchVQError", "UnusableAudio", "distortion", "kmeans", "lbg"]
+__all__ = ["LPC", "MFCC", "Gallery", "TorchVQError", "UnusableAudio", "best_speakers", "distortion", "kmeans", "lbg"]
 
 # Loaded on first use, so that `torchvq --help` does not wait for torch.
 _HOMES = {
     "Gallery": "gallery.gallery",
     "LPC": "features.lpc",
     "MFCC": "features.mfcc",
+    "best_speakers": "functional",
     "distortion": "functional",
     "kmeans": "functional",
     "lbg": "functional",

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchvq.errors import TorchVQError
+from torchvq.errors import TorchVQError, require_range
 from torchvq.kernels import choose_kernels
 from torchvq.kernels.precision import Origin
 from torchvq.models.codebooks import LBG, KMeans
 from torchvq.models.lloyd import Lloyd
+from torchvq.models.search import search, worth_searching
 from torchvq.ragged import Ragged
 
 Frames = Tensor | Sequence[Tensor]
@@ -30,6 +31,14 @@ def _pack(frames: Frames) -> Ragged:
         raise TorchVQError("frames must be a (U, T, d) tensor or a list of (T, d) tensors of one width d")
     packed = Ragged.pack(frames)
     return packed.with_rows(packed.rows.detach().float().contiguous())
+
+
+def _pack_both(frames: Frames, codebooks: Tensor) -> tuple[Ragged, Tensor]:
+    packed = _pack(frames)
+    codebooks = torch.as_tensor(codebooks).detach().to(packed.rows)
+    if codebooks.dim() != 3 or codebooks.shape[2] != packed.rows.shape[1] or not codebooks.numel():
+        raise TorchVQError(f"codebooks must have shape (S, M, {packed.rows.shape[1]}), not {tuple(codebooks.shape)}")
+    return packed, codebooks.contiguous()
 
 
 def _lloyd(frames: Frames, settings: LBG | KMeans, backend: str) -> Lloyd:
@@ -80,9 +89,22 @@ def distortion(frames: Frames, codebooks: Tensor, *, backend: str = "auto") -> T
 
     (U, T, d), (S, M, d) -> (U, S). The best speaker has the least.
     """
-    packed = _pack(frames)
-    codebooks = torch.as_tensor(codebooks).detach().to(packed.rows)
-    if codebooks.dim() != 3 or codebooks.shape[2] != packed.rows.shape[1] or not codebooks.numel():
-        raise TorchVQError(f"codebooks must have shape (S, M, {packed.rows.shape[1]}), not {tuple(codebooks.shape)}")
+    packed, codebooks = _pack_both(frames, codebooks)
     kernels = choose_kernels(packed.rows.device, backend)
     return kernels.distances(packed.rows, packed.offsets, codebooks, Origin.of(codebooks))
+
+
+def best_speakers(frames: Frames, codebooks: Tensor, top: int = 1) -> tuple[Tensor, Tensor]:
+    """The `top` least distortions of each sequence, and whose they are: both (U, top), best first.
+
+    It is `distortion(...).topk(top, largest=False)`, but on the CPU it drops hopeless speakers early.
+    """
+    packed, codebooks = _pack_both(frames, codebooks)
+    require_range("top", top, 1, len(codebooks))
+    kernels, origin = choose_kernels(packed.rows.device, "auto"), Origin.of(codebooks)
+    ordinary = 1e-12 < origin.covering(packed.rows).scale < 1e12 and packed.lengths.all()
+    if ordinary and worth_searching(packed, codebooks, top, kernels):
+        totals = search(packed, codebooks, top, lambda _, means: -means, kernels).mul_(-packed.lengths[:, None])
+    else:
+        totals = kernels.distances(packed.rows, packed.offsets, codebooks, origin)
+    return totals.topk(top, largest=False)

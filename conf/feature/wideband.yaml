@@ -2,7 +2,7 @@
 name: wideband
 width: 30
 sample_rate: 16000
-frame_ms: 30
+frame_ms: 32
 hop_ms: 10
 filters: 48
 silence: 1e-6

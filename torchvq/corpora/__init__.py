@@ -64,11 +64,11 @@ class DataSettings:
         names = set(sorted({recording.speaker for part in parts for recording in part})[: self.speakers])
         if not names:
             raise TorchVQError(f"data.root={self.root} lists no recordings: add some")
-        _note_lookalikes(names)
+        note_lookalikes(names)
         return Corpus(*([recording for recording in part if recording.speaker in names] for part in parts))
 
 
-def _note_lookalikes(names: set[str]) -> None:
+def note_lookalikes(names: set[str]) -> None:
     spellings: dict[str, str] = {}
     for name in sorted(names):
         if (first := spellings.setdefault(" ".join(name.casefold().split()), name)) != name:

@@ -69,7 +69,12 @@ def speak(seed: int, voice: int, take: int, seconds: float = SECONDS) -> NDArray
     noise, out = now.random((2, steps * STEP), np.float32) - 0.5, np.empty(steps * STEP, np.float32)
     _excite_and_filter(feedback, radii**2, tracks[:, 6] / RATE, tracks[:, 7].copy(), tilt, breath * noise[0], out)
     out[1:] += np.float32(now.normal(0, 0.1)) * out[:-1]
-    return (out / max(np.abs(out).max(), 1e-9) + 0.004 * noise[1]) * np.float32(now.uniform(0.2, 0.8))
+    hiss = (
+        np.diff(noise[0], 2, prepend=[0, 0]).astype(np.float32)
+        * np.float32(breath)
+        * tracks[:, 7].repeat(STEP).astype(np.float32)
+    )
+    return (out / max(np.abs(out).max(), 1e-9) + hiss + 0.004 * noise[1]) * np.float32(now.uniform(0.2, 0.8))
 
 
 @compiled

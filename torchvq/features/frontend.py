@@ -12,7 +12,7 @@ from torchvq.errors import require_choice, require_range
 from torchvq.features.framing import Framing, drop_silence
 from torchvq.features.lpc import LPC
 from torchvq.features.mfcc import MFCC, cepstral_basis
-from torchvq.features.wideband import Spectra, near_speech
+from torchvq.features.wideband import Spectra, near_speech, without_clicks
 from torchvq.kernels import Compute
 from torchvq.ragged import Ragged
 
@@ -54,7 +54,7 @@ class FrontEnd:
         self.settings, self.compute, device = settings, compute, compute.device
         rate, width, frame = settings.sample_rate, settings.width, (settings.frame_ms, settings.hop_ms)
         makers: dict[str, Callable[[], MFCC | LPC]] = {
-            "mfcc": lambda: MFCC(rate, width, settings.filters, *frame),
+            "mfcc": lambda: MFCC(rate, width, settings.filters, *frame, compute.backend),
             "lpc": lambda: LPC(rate, width, *frame, compute.backend),
         }
         self.framing = Framing(rate, *frame).to(device)
@@ -62,14 +62,16 @@ class FrontEnd:
         self.spectra = None
         if settings.name == WIDEBAND:
             cepstral_basis(width, settings.filters)  # Refuses a wrong width before any audio is read.
-            self.spectra = Spectra(rate, settings.filters, *frame).to(device)
+            self.spectra = Spectra(rate, settings.filters, *frame, compute.backend).to(device)
 
     def __call__(self, waveforms: Sequence[Tensor]) -> Ragged:
-        """Mono waveforms at the settings' rate -> the (T, d) frames of each that are not silent."""
+        """Mono waveforms on the CPU, at the settings' rate -> the (T, d) frames of each that are not silent."""
         return self.placed(waveforms)[0]
 
     def placed(self, waveforms: Sequence[Tensor]) -> tuple[Ragged, Tensor]:
         """The same, and where each frame starts, in hops from the start of the first waveform."""
+        if self.spectra is not None:
+            waveforms = [without_clicks(waveform, self.settings.sample_rate) for waveform in waveforms]
         grid, rows = self.framing.grid(waveforms)
         if self.spectra is None:
             rows = drop_silence(grid, rows, self.settings.silence)

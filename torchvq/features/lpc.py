@@ -6,7 +6,6 @@ from torch import Tensor
 from torchvq import limits
 from torchvq.errors import require_range
 from torchvq.features.framing import FrameTransform
-from torchvq.kernels import choose_kernels
 
 
 def levinson_durbin(autocorrelation: Tensor) -> Tensor:
@@ -35,10 +34,8 @@ class LPC(FrameTransform):
     def __init__(
         self, sample_rate: int = 8000, order: int = 12, frame_ms: float = 30, hop_ms: float = 20, backend: str = "auto"
     ) -> None:
-        super().__init__(order, sample_rate, frame_ms, hop_ms)
+        super().__init__(order, sample_rate, frame_ms, hop_ms, backend)
         require_range("width", order, 1, min(limits.FEATURE_WIDTH, self.framing.length - 1))
-        self.backend = backend
 
     def of_frames(self, frames: Tensor) -> Tensor:
-        kernels = choose_kernels(frames.device, self.backend)
-        return levinson_durbin(kernels.autocorrelation(frames, self.width)).to(frames.dtype)
+        return levinson_durbin(self.kernels.autocorrelation(frames, self.width)).to(frames.dtype)

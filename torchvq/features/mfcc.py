@@ -23,10 +23,10 @@ def cepstral_basis(width: int, filters: int) -> Tensor:
 class LogMel(FrameTransform):
     """The natural log of the power in HTK mel filters from 0 Hz to half the rate. The FFT is as long as the frame."""
 
-    filterbank: Tensor
+    filterbank: Tensor  # (filters, bins)
 
-    def __init__(self, sample_rate: int, filters: int, frame_ms: float, hop_ms: float) -> None:
-        super().__init__(filters, sample_rate, frame_ms, hop_ms)
+    def __init__(self, sample_rate: int, filters: int, frame_ms: float, hop_ms: float, backend: str = "auto") -> None:
+        super().__init__(filters, sample_rate, frame_ms, hop_ms, backend)
         require_range("filters", filters, 2, limits.FILTERS)
         bins = self.framing.length // 2 + 1
         # An odd frame has no bin at half the rate, so the bins' own range is passed in place of the rate.
@@ -36,11 +36,10 @@ class LogMel(FrameTransform):
             filterbank = torchaudio.functional.melscale_fbanks(bins, 0.0, sample_rate / 2, filters, span)
         if not filterbank.any(0).all():
             raise TorchVQError(f"filters={filters} leaves some filters empty: use fewer, or a larger frame_ms")
-        self.register_buffer("filterbank", filterbank, persistent=False)
+        self.register_buffer("filterbank", filterbank.T.contiguous(), persistent=False)
 
     def of_frames(self, frames: Tensor) -> Tensor:
-        squares = torch.view_as_real(torch.fft.rfft(frames)).square_()
-        return ((squares[..., 0] + squares[..., 1]) @ self.filterbank).clamp_(min=POWER_FLOOR).log_()
+        return self.kernels.log_powers(torch.fft.rfft(frames), self.filterbank, POWER_FLOOR)
 
 
 class MFCC(LogMel):
@@ -49,9 +48,15 @@ class MFCC(LogMel):
     dct: Tensor
 
     def __init__(
-        self, sample_rate: int = 8000, n_mfcc: int = 12, n_mels: int = 19, frame_ms: float = 30, hop_ms: float = 20
+        self,
+        sample_rate: int = 8000,
+        n_mfcc: int = 12,
+        n_mels: int = 19,
+        frame_ms: float = 30,
+        hop_ms: float = 20,
+        backend: str = "auto",
     ) -> None:
-        super().__init__(sample_rate, n_mels, frame_ms, hop_ms)
+        super().__init__(sample_rate, n_mels, frame_ms, hop_ms, backend)
         require_range("width", n_mfcc, 1, limits.FEATURE_WIDTH)
         self.width = n_mfcc
         self.register_buffer("dct", cepstral_basis(n_mfcc, n_mels)[:, 1:].contiguous(), persistent=False)

@@ -12,8 +12,10 @@ from torchvq.ragged import Ragged
 
 # A recording's level is the energy that it reaches for this long in all, which no click or bump does.
 LEVEL_SECONDS = 0.3
-# Speech is within 25 dB of the level and 6 dB over the noise. Far above the level is a click.
-SPEECH, OVER_NOISE, CLICK = 3e-3, 4, 100
+# Speech is within 25 dB of the level and 6 dB over the noise.
+SPEECH, OVER_NOISE = 3e-3, 4
+# A moment this far above the level is a click.
+CLICK, CLICK_SECONDS = 50, 0.01
 # Breaths and weak sounds this near to speech tell voices apart. Longer pauses only tell rooms apart.
 REACH_SECONDS = 0.3
 
@@ -21,14 +23,31 @@ REACH_SECONDS = 0.3
 class Spectra(LogMel):
     """Pre-emphasised, and under a Hann window, whose low leakage shows where a recording's band ends."""
 
-    def __init__(self, sample_rate: int, filters: int, frame_ms: float, hop_ms: float) -> None:
-        super().__init__(sample_rate, filters, frame_ms, hop_ms)
-        self.framing.window = torch.hann_window(self.framing.length, periodic=False)
-        self.bins = self.filterbank.sum(0)
-        self.centres = self.frequencies @ self.filterbank / self.bins
-        self.emphasis = 1 + 0.97**2 - 2 * 0.97 * torch.cos(2 * math.pi * self.frequencies / sample_rate)
-        self.filterbank = self.filterbank / self.bins * self.emphasis[:, None]
-        self.emphasis = self.filterbank.sum(0)
+    def __init__(self, sample_rate: int, filters: int, frame_ms: float, hop_ms: float, backend: str = "auto") -> None:
+        super().__init__(sample_rate, filters, frame_ms, hop_ms, backend)
+        self.framing.window = torch.hann_window(self.framing.length)
+        emphasis = 1 + 0.97**2 - 2 * 0.97 * torch.cos(2 * math.pi * self.frequencies / sample_rate)
+        self.bins = self.filterbank.sum(1)
+        means = self.filterbank / self.bins[:, None]
+        self.centres, self.emphasis, self.filterbank = means @ self.frequencies, means @ emphasis, means * emphasis
+
+
+def without_clicks(waveform: Tensor, sample_rate: int) -> Tensor:
+    """Clicks and bumps become digital silence, and the rest loses the offset that they gave it."""
+    length = round(CLICK_SECONDS * sample_rate)
+    blocks = waveform.numpy()[: len(waveform) // length * length].reshape(-1, length)
+    energy = np.einsum("bn,bn->b", blocks, blocks)
+    clicks = energy > CLICK * _level(np.sort(energy[energy > 0]), 1 / CLICK_SECONDS)
+    if not clicks.any():
+        return waveform
+    # Faded, as a hard edge would be a new click.
+    gain = np.interp(np.arange(blocks.size) / length - 0.5, np.arange(len(blocks)), ~_widen(clicks, 2) & (energy > 0))
+    samples = blocks.ravel() * gain
+    return torch.from_numpy(samples - gain * samples.sum() / max(1, gain.sum())).float()
+
+
+def _level(ascending: NDArray, per_second: float) -> float:
+    return ascending[-1 - min(round(LEVEL_SECONDS * per_second), len(ascending) // 4)] if len(ascending) else 0.0
 
 
 def near_speech(grid: Tensor, rows: Ragged, share: float, frames_per_second: float) -> Ragged:
@@ -42,9 +61,11 @@ def _near_speech(energy: NDArray, share: float, frames_per_second: float) -> NDA
     heard = np.sort(energy[energy > 1e-20])
     if not len(heard):
         return np.zeros(len(energy), bool)
-    level, noise = heard[-1 - min(round(LEVEL_SECONDS * frames_per_second), len(heard) // 4)], heard[len(heard) // 20]
+    level, noise = _level(heard, frames_per_second), heard[len(heard) // 20]
     # A steady sound, with nothing over its own noise, is kept whole and judged later.
     speech = energy >= min(level / 2, max(SPEECH * level, OVER_NOISE * noise))
-    reach, count = round(REACH_SECONDS * frames_per_second), len(energy)
-    near = np.convolve(speech, np.ones(2 * reach + 1, bool))[reach : reach + count]
-    return near & (energy >= max(share * level, 1e-20)) & (energy <= CLICK * level)
+    return _widen(speech, round(REACH_SECONDS * frames_per_second)) & (energy >= max(share * level, 1e-20))
+
+
+def _widen(mask: NDArray, reach: int) -> NDArray:
+    return np.convolve(mask, np.ones(2 * reach + 1, bool))[reach : reach + len(mask)]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,6 +28,8 @@ CLIPS, SHORTEST, LONGEST, HALF_SECONDS = 160, 0.7, 10, 3
 VOICES, REFITTED = 20, (200, 40)
 # Few voices say little, so a guess from the speakers' own unheard speech counts as this many more.
 GUESS_VOICES = 5
+# A held-out voice that averages this many deviations above the others is no stranger.
+NO_STRANGER = 3.2
 # A sound that varies less than this share of what speech does is noise or a tone, and gets this score at best.
 STEADY, NO_VOICE = 0.15, -3.0
 
@@ -102,52 +105,66 @@ def _lines(frames: Tensor, scores: Tensor, half_frames: float) -> tuple[Tensor, 
     return mean, shape * (errors / (design @ shape)).square().mean().sqrt()
 
 
+class _Estimate(NamedTuple):
+    voices: int
+    mean: Tensor
+    spread: Tensor
+
+
 def calibrate(fitter: Fitter, models: SpeakerModels, first_view: bool) -> Calibration:
-    members, trainer = fitter.members, fitter.recipe.model
-    rate = fitter.recipe.feature.frames_per_second / fitter.view.step
-    share = trainer.cohort_share if len(members) >= SPEAKERS_FOR_COHORT else 0.0
+    members, trainer, per_second = fitter.members, fitter.recipe.model, fitter.recipe.feature.frames_per_second
+    rate, share = per_second / fitter.view.step, trainer.cohort_share * (len(members) >= SPEAKERS_FOR_COHORT)
     chosen = spread_over(members, REFITTED[not first_view])
-    speech = fitter.speech(chosen, round(40 * fitter.recipe.feature.frames_per_second))
-    heard = [_hear_strangers(fitter, models, chosen, speech, share, rate)] if len(members) > 2 else []
+    speech, estimates = fitter.speech(chosen, round(40 * per_second)), []
     if len(members) < VOICES:
-        heard.append((GUESS_VOICES, *trainer.guess_strangers(*_hear_own(fitter, speech, share, rate))))
-    voices, mean, _ = heard[0]
-    variances = torch.stack([count * spread**2 for count, _, spread in heard])
-    variance = variances.sum(0) / sum(count for count, _, _ in heard) * (1 + 1 / voices)  # The mean is uncertain too.
+        estimates.append(_Estimate(GUESS_VOICES, *trainer.guess_strangers(*_hear_own(fitter, speech, share, rate))))
+    if len(members) > 2:
+        frames, scores, voices = _hear_strangers(fitter, models, chosen, speech, share, rate)
+        true = ~_enrolled_twice(frames, scores, voices, estimates, HALF_SECONDS * rate)
+        if true.any():
+            lines = _lines(frames[true], scores[true], HALF_SECONDS * rate)
+            estimates.append(_Estimate(len(voices[true].unique()), *lines))
+    pooled = torch.stack([e.voices * e.spread**2 for e in estimates]).sum(0) / sum(e.voices for e in estimates)
+    spread = (pooled * (1 + 1 / estimates[-1].voices)).sqrt().clamp(min=1e-3)  # The mean is uncertain too.
     variation = float(_variation(_clips(speech, CLIPS, rate)[0].joined).median())
-    return Calibration(mean.tolist(), (variance**0.5).tolist(), share, HALF_SECONDS * rate, STEADY * variation)
+    return Calibration(estimates[-1].mean.tolist(), spread.tolist(), share, HALF_SECONDS * rate, STEADY * variation)
 
 
 def _hear_strangers(
     fitter: Fitter, models: SpeakerModels, chosen: Tensor, speech: Speech, share: float, rate: float
-) -> tuple[int, Tensor, Tensor]:
-    """How many voices were held out, and the lines of their best scores."""
-    kernels, everyone = fitter.compute.kernels, torch.arange(len(chosen))
-    folds = [everyone[start::5] for start in range(min(5, len(chosen), -(-5 * VOICES // len(chosen))))]
-    folds = folds[: None if len(chosen) < 2 * VOICES else 1]
-    frames, best = [], []
+) -> list[Tensor]:
+    """Clips of held-out voices: their lengths, their best scores, and whose they are."""
+    kernels, everyone, parts = fitter.compute.kernels, torch.arange(len(chosen)), []
+    folds = [everyone[start::5] for start in range(min(5, len(chosen)) if len(chosen) < 2 * VOICES else 1)]
+    # In a large gallery one voice hardly moves the shared parts, and its size matters more.
+    refit = bool(models.shared) and len(fitter.members) <= 2 * REFITTED[0]
     for held in folds:
         clips, owners = _clips(speech.select(held), CLIPS // len(folds), rate)
-        # In a large gallery one voice hardly moves the shared parts, and its size matters more.
-        if refit := bool(models.shared) and len(fitter.members) <= 2 * REFITTED[0]:
-            raw = fitter.fit_alone(speech.select(everyone[~torch.isin(everyone, held)])).score(clips, kernels)
+        if refit:
+            raw = fitter.fit_alone(speech.select(everyone[~torch.isin(everyone, held)])).score(clips, kernels).cpu()
         else:
-            raw = models.score(clips, kernels)
+            raw = models.score(clips, kernels).cpu()
             raw[torch.arange(len(raw)), chosen[held][owners]] = -torch.inf
-            raw = raw[:, fitter.members.to(raw.device)]
-        frames.append(clips.joined.lengths)
-        best.append(raw.amax(1) - _cohort(raw, share, absent=not refit)[:, 0])
-    return sum(map(len, folds)), *_lines(torch.cat(frames), torch.cat(best), HALF_SECONDS * rate)
+            raw = raw[:, fitter.members]
+        parts.append((clips.joined.lengths, raw.amax(1) - _cohort(raw, share, absent=not refit)[:, 0], held[owners]))
+    return [torch.cat(column) for column in zip(*parts)]
+
+
+def _enrolled_twice(frames: Tensor, scores: Tensor, voices: Tensor, guess: list[_Estimate], half: float) -> Tensor:
+    """The clips of voices that are there under another name too. As strangers they would raise the threshold."""
+    if guess:
+        excess = scores - _design(frames, half).double() @ (guess[0].mean + NO_STRANGER * guess[0].spread)
+    else:
+        excess = scores - scores.median() - 2 * NO_STRANGER * (scores - scores.median()).abs().median()
+    return (voices.bincount(excess.double()) > 0)[voices]
 
 
 def _hear_own(fitter: Fitter, speech: Speech, share: float, rate: float) -> tuple[Tensor, Tensor]:
     """The lines of the scores that the last third of each speaker's speech gets from a model of the rest."""
     frames = speech.joined
     unheard = (frames.lengths // 3).clamp(min=1)
-    models = fitter.fit_alone(
-        Speech.ungrouped(frames.excerpts(frames.offsets[:-1], (frames.lengths - unheard).clamp(min=1)))
-    )
+    heard = frames.excerpts(frames.offsets[:-1], (frames.lengths - unheard).clamp(min=1))
     clips, owners = _clips(Speech.ungrouped(frames.excerpts(frames.offsets[1:] - unheard, unheard)), CLIPS // 3, rate)
-    raw = models.score(clips, fitter.compute.kernels)
+    raw = fitter.fit_alone(Speech.ungrouped(heard)).score(clips, fitter.compute.kernels).cpu()
     own = raw[torch.arange(len(raw)), owners] - _cohort(raw, share)[:, 0]
     return _lines(clips.joined.lengths, own, HALF_SECONDS * rate)

@@ -22,6 +22,7 @@ from torchvq.ragged import Speech, offsets_of, spans
 Observer = Callable[[int, list[Tensor]], object]
 # Shared parts are fitted on at most this many speakers, and this many frames in all.
 SHARED_SPEAKERS, SHARED_FRAMES = 1000, 500_000
+FAIR_FRAMES = 500
 # A speaker counts as having a band with this many seconds in it, or half of all they have.
 BAND_SECONDS = 3
 BACKGROUND = Path(__file__).parents[1] / "background.safetensors"
@@ -87,6 +88,8 @@ class Fitter:
         return views_of(self.recipe.feature).of_enrollment(self.view, speech)
 
     def shared(self, speech: Speech) -> Tensors:
+        # Whoever dominated the shared parts would be scored as less special than the rest.
+        speech = speech.shortened(max(FAIR_FRAMES, 2 * int(speech.joined.lengths.median())))
         trainer, device, best = self.recipe.model, self.compute.device, RECIPES["best"]
         if self.recipe.feature == best.feature and trainer.name == best.model.name:
             prior = {name: tensor.to(device) for name, tensor in _background(self.view.name).items()}

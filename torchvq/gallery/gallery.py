@@ -15,7 +15,7 @@ from torch import Tensor
 from torchvq import audio as audio_input
 from torchvq import limits
 from torchvq.audio import Source
-from torchvq.corpora import _note_lookalikes
+from torchvq.corpora import note_lookalikes
 from torchvq.errors import TorchVQError, UnusableAudio, require_count
 from torchvq.features.extraction import Extractor
 from torchvq.features.frontend import FeatureSettings, frontend_of
@@ -97,7 +97,7 @@ class Gallery:
             if roster is not old:
                 self._shelf.write(roster)
         if old is None or roster.names != old.names:
-            _note_lookalikes(set(roster.names))
+            note_lookalikes(set(roster.names))
         named, changed = {recording.speaker for recording in recordings}, set(new.names)
         places = torch.tensor([i for i, name in enumerate(roster.names) if name in changed], dtype=torch.int64)
         return Enrollment(

@@ -38,7 +38,9 @@ class Recipe:
 
 # `conf/` spells out the same values for Hydra, and a test holds the two together.
 RECIPES = {
-    "best": Recipe(FeatureSettings(WIDEBAND, 30, 16_000, hop_ms=10, filters=48, silence=1e-6), Voiceprint(), 120),
+    "best": Recipe(
+        FeatureSettings(WIDEBAND, 30, 16_000, frame_ms=32, hop_ms=10, filters=48, silence=1e-6), Voiceprint(), 120
+    ),
     "paper": Recipe(FeatureSettings(), LBG(), kept_seconds=1200),
 }
 

@@ -96,6 +96,11 @@ class Roster:
     def _shares_parts(self) -> bool:
         return bool(self.noise_detector.numel()) or any(models.shared for models in self.models.values())
 
+    def widest_common_view(self, compute: Compute) -> Fitter:
+        """The view in which every speaker can be compared with every other."""
+        view = views_of(self.recipe.feature).all[int(self.bands.max())]
+        return Fitter(self.recipe, self.kept, view, *find_bands(self.recipe, self.kept), compute)
+
     @property
     def trials_at_once(self) -> int:
         """As many as keep a matrix of scores small."""

@@ -1,5 +1,6 @@
 """Who spoke when: Viterbi over the scores of short steps, with states for an unknown voice and for silence."""
 
+import math
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -7,18 +8,23 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchvq.features.frontend import FrontEnd
 from torchvq.gallery.calibration import NO_VOICE
 from torchvq.gallery.results import Turn
 from torchvq.gallery.roster import Roster
-from torchvq.kernels import Kernels
+from torchvq.kernels import Compute
 from torchvq.ragged import Ragged, Speech
 
 # A step is scored on the speech within REACH steps of it. CHUNK steps are in memory at once.
 STEP_SECONDS, REACH, CHUNK = 0.2, 3, 100
 # What a change of speaker costs, in score times steps.
 SWITCH = 6.0
+# A whole turn varies less than one step does, so it needs a little less to get a name.
+LENIENCE = 0.15
+# Seconds that show a speaker to be in the recording, and what that adds for each e-fold of the others.
+PRESENT, FAMILIAR = 3, 0.3
 # Only each step's best few speakers are remembered, and only so many speakers can be in one recording.
 CANDIDATES, VOICES = 4, 200
 
@@ -32,8 +38,13 @@ def find_turns(blocks: Iterator[NDArray], roster: Roster, frontend: FrontEnd, th
         samples += own
     scores, speakers = (torch.cat(column) for column in zip(*parts))
     voices, emissions = _emissions(scores, speakers, threshold)
+    # The threshold allows for a stranger matching anyone enrolled. Matching one of the few who are there is rarer.
+    present = (
+        _decode(emissions, frontend.compute).bincount(minlength=len(voices))[: len(voices)] >= PRESENT / STEP_SECONDS
+    )
+    bonus = FAMILIAR * math.log(len(roster.names) / max(1, int(present.sum()))) * present
     turns, start = [], 0
-    for state, run in groupby(_decode(emissions, frontend.compute.kernels, frontend.compute.device).tolist()):
+    for state, run in groupby(_decode(emissions + pad(bonus, (0, 2)), frontend.compute).tolist()):
         stop = start + len(list(run))
         if state <= len(voices):
             name = roster.names[voices[state]] if state < len(voices) else None
@@ -83,13 +94,13 @@ def _emissions(scores: Tensor, speakers: Tensor, threshold: float) -> tuple[list
     voices = wins.topk(min(VOICES, int((wins > 0).sum()))).indices
     states = torch.full_like(wins, len(voices)).index_put_((voices,), torch.arange(len(voices)))
     emissions = scores[:, -1:].repeat(1, len(voices) + 2).scatter_(1, states[speakers], scores)
-    emissions[:, -2] = threshold
+    emissions[:, -2] = threshold - LENIENCE
     emissions[silent] = -torch.inf
     emissions[:, -1] = torch.where(silent, 0, -torch.inf)
     return voices.tolist(), emissions
 
 
-def _decode(emissions: Tensor, kernels: Kernels, device: torch.device) -> Tensor:
+def _decode(emissions: Tensor, compute: Compute) -> Tensor:
     count = emissions.shape[1]
-    moves = SWITCH * (torch.eye(count, device=device) - 1)
-    return kernels.viterbi(Ragged.pack([emissions.to(device)]), moves.new_zeros(1, count), moves[None])[0]
+    moves = SWITCH * (torch.eye(count, device=compute.device) - 1)
+    return compute.kernels.viterbi(Ragged.pack([emissions.to(moves)]), moves.new_zeros(1, count), moves[None])[0].cpu()

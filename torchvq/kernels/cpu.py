@@ -1,6 +1,7 @@
 """The CPU back end: shares the work of each primitive among threads that run the Numba loops."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchvq.kernels import cpu_chains, cpu_loops, cpu_mixtures
+from torchvq.kernels import cpu_chains, cpu_features, cpu_loops, cpu_mixtures
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells, Kernels
 from torchvq.kernels.simd import BLOCK
@@ -69,7 +70,7 @@ def _whole_blocks(weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class CpuKernels(Kernels):
-    name = "numba"
+    name, prunes = "numba", True
 
     def distances(
         self, rows: Tensor, offsets: Tensor | None, codebooks: Tensor, origin: Origin, cityblock: bool = False
@@ -78,6 +79,14 @@ class CpuKernels(Kernels):
         return _score(
             cpu_loops.distances, rows, offsets, codebooks, _array(centre * scale), np.float32(scale), cityblock
         )
+
+    def chosen_distances(self, frames: Ragged, codebooks: Tensor, chosen: Tensor) -> Tensor:
+        sequences, speakers = np.divmod(np.flatnonzero(chosen.numpy()), len(codebooks))
+        out = np.zeros((len(speakers), int(frames.lengths.max())), np.float32)
+        arguments = (_array(frames.rows), _array(frames.offsets), _array(codebooks), sequences, speakers, out)
+        edges = np.linspace(0, len(out), _task_count(out.size * codebooks[0].numel()) + 1).astype(int).tolist()
+        parallel_map(lambda share: cpu_loops.chosen_distances(*arguments, *share), list(pairwise(edges)))
+        return torch.from_numpy(out)
 
     def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
         weights, biases = _whole_blocks(weights, biases)
@@ -126,7 +135,16 @@ class CpuKernels(Kernels):
         _each_speaker(cpu_loops.spread_out, frames, 4 * len(draws), _array(draws), picks)
         return torch.from_numpy(picks)
 
+    # These two come a cacheful at a time, between torch's own threaded steps, so they use the caller's thread.
+
+    def log_powers(self, spectra: Tensor, filters: Tensor, floor: float) -> Tensor:
+        if filters.dtype != torch.float32:
+            return super().log_powers(spectra, filters, floor)
+        out = np.empty((len(spectra), len(filters)), np.float32)
+        cpu_features.log_powers(_array(spectra).view(np.float32), _array(filters), floor, out)
+        return torch.from_numpy(out)
+
     def autocorrelation(self, frames: Tensor, order: int) -> Tensor:
         out = np.empty((len(frames), order + 1))
-        cpu_loops.autocorrelation(_array(frames), out)  # Callers already share frames among threads.
+        cpu_features.autocorrelation(_array(frames), out)
         return torch.from_numpy(out)

@@ -3,8 +3,6 @@
 Frames are transposed into tiles of LANES, one frame a lane, and meet BLOCK codewords at a time.
 """
 
-from functools import partial
-
 import numpy as np
 from numpy import float32
 from numpy.typing import NDArray as Array
@@ -153,6 +151,36 @@ def distances(
                     best = exact if cityblock else simd.where_less(best, trusted, exact, best)
                 store(values, t, (best if cityblock else simd.sqrt(best)) * (float32(1) / scale))
             _deliver(values, start, count, offsets, u, out, s)
+
+
+@compiled
+def chosen_distances(
+    frames: Array,
+    offsets: Array,
+    codebooks: Array,
+    sequences: Array,
+    speakers: Array,
+    out: Array,
+    first: int,
+    last: int,
+) -> None:
+    """By subtraction, as a pair has too few frames to repay expanding its codebook. Sizes are at least BLOCK."""
+    size, width = codebooks.shape[1:]
+    tiles, zeros = scratch(round_up(out.shape[1], LANES) * width), np.zeros(BLOCK, float32)
+    for pair in range(first, last):
+        start, count = offsets[sequences[pair]], offsets[sequences[pair] + 1] - offsets[sequences[pair]]
+        if pair == first or sequences[pair] != sequences[pair - 1]:
+            transpose(frames, start, count, tiles)
+        following = speakers[min(pair + 1, last - 1)] * size * width
+        for t in range(0, count, LANES):
+            best = splat(FAR)
+            for m in range(0, size, BLOCK):
+                for j in range(m * width, (m + BLOCK) * width if t == 0 else 0, 16):
+                    simd.prefetch(codebooks, following + j)
+                row = (speakers[pair] * size + min(m, size - BLOCK)) * width
+                costs = simd.squared_differences(tiles, t * width, codebooks, row, width, zeros, 0, width)
+                best = minimum(best, _least(costs))
+            simd.store_first(out, pair * out.shape[1] + t, count - t, simd.sqrt(best))
 
 
 @step
@@ -325,23 +353,3 @@ def spread_out(frames: Array, offsets: Array, draws: Array, picks: Array, speake
                 remaining -= weights[pick]
                 pick += 1
             picks[s, m] = pick
-
-
-@partial(compiled, fastmath=True)
-def autocorrelation(frames: Array, out: Array) -> None:
-    length, lags = frames.shape[1], out.shape[1]
-    x = np.zeros(length + lags + 4)
-    for n in range(len(frames)):
-        for i in range(length):
-            x[i] = frames[n, i]
-        for lag in range(0, lags, 4):  # Four lags share each load of x[i].
-            a = b = c = d = 0.0
-            later = x[lag:]
-            for i in range(length):
-                a += x[i] * later[i]
-                b += x[i] * later[i + 1]
-                c += x[i] * later[i + 2]
-                d += x[i] * later[i + 3]
-            for k, value in enumerate((a, b, c, d)):
-                if lag + k < lags:
-                    out[n, lag + k] = value

@@ -102,6 +102,8 @@ def _in_step(sequences: Ragged) -> tuple[Tensor, list[Tensor]]:
 
 class Kernels:
     name = "torch"
+    # Whether `chosen_distances` is quick enough that dropping speakers early saves time.
+    prunes = False
 
     def distances(
         self, rows: Tensor, offsets: Tensor | None, codebooks: Tensor, origin: Origin, cityblock: bool = False
@@ -125,6 +127,18 @@ class Kernels:
 
         steps = _steps(rows, codebooks.shape[1])
         return score_in_chunks(costs, rows, offsets, len(codebooks), steps) / origin.scale
+
+    def chosen_distances(self, frames: Ragged, codebooks: Tensor, chosen: Tensor) -> Tensor:
+        """Each frame's distance, for the P pairs in the mask `chosen` (U, S): (P, longest), padded with zeros.
+
+        Codebooks have at least 8 codewords, and squared distances fit float32.
+        """
+        out, start = codebooks.new_zeros(int(chosen.sum()), int(frames.lengths.max())), 0
+        for rows, mask in zip(frames, chosen):
+            found = torch.cdist(codebooks[mask], rows[None], compute_mode=SUBTRACT).amin(1)
+            out[start : start + len(found), : len(rows)] = found
+            start += len(found)
+        return out
 
     def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
         """log sum_m exp(row . weights[s, m] + biases[s, m]): (N, d), (S, M, d), (S, M) -> (N, S).
@@ -246,6 +260,11 @@ class Kernels:
                 codeword = x.take_along_dim(pick[..., None], 1)
                 weights = nearest = nearest.minimum((x - codeword).square().sum(2))
         return picks
+
+    def log_powers(self, spectra: Tensor, filters: Tensor, floor: float) -> Tensor:
+        """The log of each filter's power, or of `floor` if that is more: complex (N, B), (F, B) -> (N, F)."""
+        squares = torch.view_as_real(spectra).square()
+        return ((squares[..., 0] + squares[..., 1]) @ filters.T).clamp_(min=floor).log_()
 
     def autocorrelation(self, frames: Tensor, order: int) -> Tensor:
         """Lags 0 to `order` of each frame, in float64: (N, samples) -> (N, order + 1)."""

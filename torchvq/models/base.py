@@ -82,7 +82,8 @@ class Trainer(ABC):
 
     def guess_strangers(self, own_mean: Tensor, own_spread: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and spread of strangers' scores, from those of the speakers' own unheard speech."""
-        return own_mean - 4 * own_spread, own_spread
+        spread = own_spread.maximum(0.02 * own_mean.abs())  # A moment of speech shows no spread.
+        return own_mean - 4 * spread, spread
 
     @abstractmethod
     def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> SpeakerModels:

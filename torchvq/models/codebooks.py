@@ -17,6 +17,7 @@ from torchvq.kernels.precision import Origin
 from torchvq.models.base import SpeakerModels, Tensors, Trainer
 from torchvq.models.distances import DISTANCES, fit_whitening, whiten
 from torchvq.models.lloyd import Lloyd
+from torchvq.models.search import search, worth_searching
 from torchvq.ragged import Speech
 
 
@@ -33,6 +34,11 @@ class Codebooks(SpeakerModels):
         frames = whiten(trials.joined, self.shared)
         distortions = kernels.distances(frames.rows, frames.offsets, self.codewords, self.origin, self.cityblock)
         return distortions.div_(-frames.lengths.to(distortions)[:, None])
+
+    def search(self, trials: Speech, kernels: Kernels, top: int) -> Tensor:
+        if self.cityblock or not worth_searching(trials.joined, self.codewords, top, kernels):
+            return self.score(trials, kernels)
+        return search(whiten(trials.joined, self.shared), self.codewords, top, lambda _, means: -means, kernels)
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,12 @@ COMPONENTS = 128
 ALIGNED = 24
 # Frames that a component needs before its statistics count half.
 RELEVANCE = 16
-VARIANCE_WEIGHT = 0.6
+VARIANCE_WEIGHT = 0.85
 # Frames that each component of a ready background counts for, when it is adapted to a gallery.
 PRIOR_FRAMES = 200
 EM_STEPS, EM_FRAMES = 4, 50_000
 # Directions are learned from pieces of this many frames. With few speakers they would be the speakers' own.
-PIECE, DIRECTIONS, SPEAKERS_BEFORE_DIRECTIONS = 500, 64, 12
+PIECE, DIRECTIONS, SPEAKERS_BEFORE_DIRECTIONS = 400, 64, 12
 # A direction with this variance is damped to 71%.
 DAMPED_VARIANCE = 0.002
 
@@ -68,16 +68,17 @@ def fit_background(frames: Ragged, prior: Tensors | None, seed: int, kernels: Ke
     step = -(-len(frames.rows) // EM_FRAMES)
     sample = Ragged.pack([frames.rows[::step]])
     if prior is None:
-        means = clusters(sample, COMPONENTS, seed, kernels)[0]
+        size = min(COMPONENTS, 4 * len(frames))  # With more, a few speakers would each be their own background.
+        means = clusters(sample, size, seed, kernels)[0]
         prior = {
-            "weights": torch.ones_like(means[:, 0]) / COMPONENTS,
+            "weights": torch.ones_like(means[:, 0]) / size,
             "means": means,
             "variances": torch.ones_like(means),
         }
         belief, steps = 1.0, 4 * EM_STEPS
     else:
         belief, steps = PRIOR_FRAMES / step, EM_STEPS
-    held, background = belief * COMPONENTS * prior["weights"][:, None], prior
+    held, background = belief * len(prior["weights"]) * prior["weights"][:, None], prior
     for _ in range(steps):
         counts, squares, sums = (part.sum(0) for part in _sums(sample.pieces(4096).recordings, background, kernels))
         means = (sums + held * prior["means"]) / (counts + held)

@@ -16,12 +16,16 @@ from torchvq.models import supervectors as long
 from torchvq.models.base import SpeakerModels, Tensors, Trainer
 from torchvq.models.codebooks import LBG, Codebooks
 from torchvq.models.distances import fit_whitening
+from torchvq.models.search import search, worth_searching
 from torchvq.ragged import Ragged, Speech
 
 # Codebooks take every other frame, which halves their time and changes no answer.
 STEP = 2
 # A codebook of N frames fits any voice worse by about this over the root of N, on a log scale.
-HANDICAP = 0.0
+HANDICAP = 1.0
+# Whitened speech lies within this distance of the background, per feature. Tones and beeps lose what they exceed it by.
+SPEECH_DISTANCE = 1.3
+TINY = 1e-3  # Keeps the log of a distance finite.
 
 
 def _whitened(frames: Ragged, shared: Tensors) -> Ragged:
@@ -40,12 +44,24 @@ class Voiceprints(SpeakerModels):
         return Codebooks(self.codewords), Codebooks(self.shared["means"][None])
 
     def score(self, trials: Speech, kernels: Kernels) -> Tensor:
+        return self.search(trials, kernels, len(self))
+
+    def search(self, trials: Speech, kernels: Kernels, top: int) -> Tensor:
         frames = _whitened(trials.joined, self.shared)
-        own, background = (part.score(Speech.ungrouped(frames.every(STEP)), kernels) - 1e-3 for part in self.codebooks)
-        cosines = torch.cat(
+        fewer, (own, background) = Speech.ungrouped(frames.every(STEP)), self.codebooks
+        usual = -background.score(fewer, kernels)
+        strangeness = (usual / frames.rows.shape[1] ** 0.5 - SPEECH_DISTANCE).clamp_(min=0)
+        rest = torch.cat(
             [long.supervectors(part, self.shared, kernels) @ self.vectors.T for part in long.batches(frames)]
         )
-        return cosines.add_((background / own).log_().add_(self.handicaps))
+        rest.add_(self.handicaps).add_((usual + TINY).log_() - strangeness)
+
+        def scoring(some: slice, distances: Tensor) -> Tensor:
+            return rest[some] - (distances + TINY).log_()
+
+        if worth_searching(fewer.joined, self.codewords, top, kernels):
+            return search(fewer.joined, self.codewords, top, scoring, kernels)
+        return scoring(slice(None), -own.score(fewer, kernels))
 
 
 @dataclass(frozen=True)
@@ -71,7 +87,7 @@ class Voiceprint(Trainer):
 
     def guess_strangers(self, own_mean: Tensor, own_spread: Tensor) -> tuple[Tensor, Tensor]:
         """Zero is an average voice. Strangers at the same microphone spread a fifth of the way from there."""
-        return torch.zeros_like(own_mean), 0.2 * own_mean.maximum(own_spread)
+        return torch.zeros_like(own_mean), 0.22 * own_mean.clamp(min=0.1)
 
     def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> Voiceprints:
         frames = _whitened(speech.joined, shared)

@@ -1,0 +1,96 @@
+"""The best speaker by fast search: its time against `cdist` and flash-maxsim, and whether it ever differs."""
+
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+
+import torch
+from scoring import cdist
+from speech import frames_of
+
+import torchvq
+from torchvq.corpora import DataSettings
+from torchvq.corpora.corpus import Recording
+from torchvq.features.extraction import Extractor
+from torchvq.features.frontend import FrontEnd
+from torchvq.gallery.calibration import threshold
+from torchvq.gallery.kept import collect
+from torchvq.gallery.recipe import RECIPES
+from torchvq.gallery.roster import Roster
+from torchvq.kernels import Compute
+from torchvq.ragged import Speech
+
+
+def flash_maxsim(trials, codebooks):
+    """It sums greatest dot products, which with one more column are least squared distances."""
+    from flash_maxsim import flash_maxsim
+
+    rows = torch.cat([2 * codebooks, -codebooks.square().sum(2, keepdim=True)], 2)
+    queries = [torch.nn.functional.pad(x, (0, 1), value=1.0) for x in trials]
+    rows, *queries = (torch.nn.functional.pad(x, (0, -x.shape[-1] % 16)).half() for x in (rows, *queries))
+    return torch.stack([flash_maxsim(query, rows).argmax() for query in queries])
+
+
+def compare(table, shape, trials, codebooks):
+    cuda, few = codebooks.is_cuda, trials[:10]
+    peers = {"cdist": (lambda: cdist(few, codebooks).argmin(1), sum(map(len, trials)) / sum(map(len, few)))}
+    if cuda and find_spec("flash_maxsim"):
+        peers["flash-maxsim"] = lambda: flash_maxsim(trials, codebooks)
+    least = 0.9 if cuda else 1  # Squared distances in float16 pick another speaker now and then.
+    table.compare(
+        "best speaker",
+        shape,
+        lambda: torchvq.best_speakers(trials, codebooks)[1][:, 0],
+        peers,
+        lambda ours, theirs: (ours[: len(theirs)] == theirs).double().mean() >= least,
+        "2x" if cuda else "30x",
+    )
+
+
+def differences(recipe, enroll, tests):
+    """How many trials get other candidates or another decision from fast search, and the share of pairs it drops."""
+    compute = Compute.choose("cpu")
+    extractor, differing, dropped = Extractor(FrontEnd(recipe.feature, compute)), 0, 0
+    roster = Roster.fit(recipe, collect(enroll, extractor, recipe.kept_frames, print), compute, 0.05)
+    for _, batch in extractor.batches([[recording.source] for recording in tests]):
+        trials = Speech.ungrouped(batch.frames)
+        fast, full = roster.score(trials, compute, top=5), roster.score(trials, compute)
+        other = (fast.topk(5).indices != full.topk(5).indices).any(1)
+        differing += int((other | ((fast.amax(1) >= threshold(0.05)) != (full.amax(1) >= threshold(0.05)))).sum())
+        dropped += int(fast.isinf().sum())
+    return (
+        f"{differing} of {len(tests):,} trials differ; {dropped / len(tests) / len(roster.names):.0%} of pairs dropped"
+    )
+
+
+def check_agreement(data):
+    """630 speakers. A tenth of the synthetic trials are strangers', whose best scores are all close calls."""
+    synthetic = DataSettings(speakers=700).read()
+    enroll = [recording for recording in synthetic.enroll if recording.source.voice < 630]
+    tests = [Recording("", replace(r.source, take=r.source.take + 3 * k)) for k in range(5) for r in synthetic.test]
+    cases = {"synthetic": (enroll, tests)}
+    if data:
+        real = [DataSettings("folder", str(data / name)).read() for name in ("speechocean", "librispeech")]
+        both = [r._replace(speaker=f"{i} {r.speaker}") for i, corpus in enumerate(real) for r in corpus.enroll]
+        fill = [r for r in enroll if r.source.voice < 630 - len({r.speaker for r in both})]
+        cases["both corpora, and synthetic speakers up to 630"] = (both + fill, real[0].test + real[1].test)
+    for title, sides in cases.items():
+        for name, recipe in RECIPES.items():
+            print(f"fast search, recipe={name}, {title}: {differences(recipe, *sides)}", file=sys.stderr)
+
+
+def run(table, data):
+    enrolled, trials = frames_of(table.device)
+    codebooks = torchvq.lbg(enrolled, 256)
+    compare(table, "630 x 12 x 256, 630 synthetic trials", trials, codebooks)
+    compare(table, "630 x 12 x 256, 1 synthetic trial", trials[:1], codebooks)
+    if data:
+        ocean, readers = (
+            frames_of(table.device, root=data / "speechocean"),
+            frames_of(table.device, root=data / "librispeech"),
+        )
+        real = torchvq.lbg(ocean[0] + readers[0], 256)
+        shape = "630 x 12 x 256 (338 real), 250 real trials of 3 files"
+        compare(table, shape, ocean[1], torch.cat([real, codebooks[len(real) :]]))
+    if table.device.type == "cpu":
+        check_agreement(data)

@@ -188,7 +188,7 @@ def changes(corpora):
 
 
 def conversation(corpus, names, generator):
-    """Test files joined in random order, and who speaks every 10 ms: None where it is 25 dB under the file's loudest."""
+    """Test files joined in random order, and who speaks every 10 ms: None 25 dB under a file's loudest."""
     paths, truth = files(corpus / "test", names), []
     generator.shuffle(paths)
     parts = [read(path)[: len(read(path)) // 160 * 160] for path in paths]

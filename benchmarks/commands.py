@@ -71,7 +71,8 @@ def run(table, data):
                 "" if title else "3x",
                 **environment,
             )
-        script = f"import torchvq; g = torchvq.Gallery(device='{device}'); g.enroll('{corpus}/enroll'); [*g.identify_all('{corpus}/test')]"
+        script = f"import torchvq; g = torchvq.Gallery(device='{device}'); g.enroll('{corpus}/enroll'); "
+        script += f"[*g.identify_all('{corpus}/test')]"
         seconds, memory = timed(folder, [sys.executable, "-c", script])
         table.add("the same in one Python script", "speechocean", seconds, peers, "3x", memory)
 

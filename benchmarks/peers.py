@@ -23,12 +23,14 @@ def scikit_learn(speakers):
         cepstra = librosa.feature.mfcc(y=samples, sr=rate, n_mfcc=20, n_fft=512, win_length=400, hop_length=160)
         return np.vstack([cepstra, librosa.feature.delta(cepstra)]).T
 
-    mixtures = [
-        GaussianMixture(16, covariance_type="diag", reg_covar=1e-3, random_state=0).fit(
-            np.vstack([*map(frames, files)])
-        )
-        for files in speakers
-    ]
+    def fit(x):
+        mixture = GaussianMixture(16, covariance_type="diag", reg_covar=1e-3, random_state=0)
+        try:
+            return mixture.fit(x)
+        except ValueError:  # Its faster float32 fit fails on stretches of digital silence.
+            return mixture.fit(x.astype(np.float64))
+
+    mixtures = [fit(np.vstack([*map(frames, files)])) for files in speakers]
 
     def score(files):
         # All files in one call for each speaker, which is far faster than a call for each pair.

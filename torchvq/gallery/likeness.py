@@ -63,7 +63,7 @@ def _suspects(fitter: Fitter, models: SpeakerModels, speakers: Tensor) -> dict[i
         values, nearest = scores.topk(min(4, count - 1))
         found += zip((values[:, 0] - values.mean(1)).tolist(), some.tolist(), nearest[:, 0].tolist())
     suspects: dict[int, int] = {}
-    for _, speaker, nearest in sorted(found, reverse=True):
-        if nearest not in suspects and speaker not in suspects.values() and len(suspects) < min(SUSPECTS, count // 2):
-            suspects[speaker] = nearest
+    for _, speaker, other in sorted(found, reverse=True):
+        if other not in suspects and speaker not in suspects.values() and len(suspects) < min(SUSPECTS, count // 2):
+            suspects[speaker] = other
     return suspects

@@ -65,7 +65,7 @@ def supervectors(frames: Ragged, shared: Tensors, kernels: Kernels) -> Tensor:
 
 def fit_background(frames: Ragged, prior: Tensors | None, seed: int, kernels: Kernels) -> Tensors:
     """`weights`, `means` and `variances` for whitened frames: from k-means, or else adapted from a `prior`."""
-    step = -(-len(frames.rows) // EM_FRAMES)
+    step = 1 if prior is None else -(-len(frames.rows) // EM_FRAMES)
     sample = Ragged.pack([frames.rows[::step]])
     if prior is None:
         size = min(COMPONENTS, 4 * len(frames))  # With more, a few speakers would each be their own background.

@@ -19,6 +19,7 @@ from torchvq.models.distances import fit_whitening
 from torchvq.models.search import search, worth_searching
 from torchvq.ragged import Ragged, Speech
 
+CODEBOOK_WEIGHT = 0.8
 # Codebooks take every other frame, which halves their time and changes no answer.
 STEP = 2
 # A codebook of N frames fits any voice worse by about this over the root of N, on a log scale.
@@ -54,10 +55,10 @@ class Voiceprints(SpeakerModels):
         rest = torch.cat(
             [long.supervectors(part, self.shared, kernels) @ self.vectors.T for part in long.batches(frames)]
         )
-        rest.add_(self.handicaps).add_((usual + TINY).log_() - strangeness)
+        rest.add_(self.handicaps + (usual + TINY).log_(), alpha=CODEBOOK_WEIGHT).sub_(strangeness)
 
         def scoring(some: slice, distances: Tensor) -> Tensor:
-            return rest[some] - (distances + TINY).log_()
+            return rest[some] - CODEBOOK_WEIGHT * (distances + TINY).log_()
 
         if worth_searching(fewer.joined, self.codewords, top, kernels):
             return search(fewer.joined, self.codewords, top, scoring, kernels)

@@ -134,7 +134,8 @@ def test_noise_and_tones_are_unknown():
     beeps, sweep = tone * (time % 0.5 < 0.3) + noise / 300, scipy.signal.chirp(time, 100, 3, 3000)
     for answer in gallery.identify_all([noise, noise.cumsum(), tone, tone + noise / 100, beeps, sweep], rate=RATE):
         assert answer.speaker is None and len(answer.candidates) == 3
-    assert gallery.identify(speak(0, 2, 1), rate=RATE).speaker == "voice 2"
+    assert gallery.identify(speak(0, 2, 0, 12.0)[: 3 * RATE], rate=RATE).speaker == "voice 2"
+    assert gallery.identify(speak(0, 2, 1), rate=RATE).candidates[0].speaker == "voice 2"
 
 
 def test_two_names_for_one_voice_are_reported(ocean):

@@ -1,6 +1,5 @@
 """Awkward files, names and settings, through the `train` and `evaluate` commands."""
 
-import csv
 import json
 import os
 import shutil
@@ -14,7 +13,7 @@ import pytest
 import soundfile
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from support import ROOT, metrics_of, record, record_speakers
+from support import ROOT, metrics_of, predictions_of, record, record_speakers
 
 CAUSES = {
     "constant.wav": "digital silence",
@@ -31,11 +30,6 @@ def train(command, root, *settings):
     return command("train", "data=folder", f"data.root={root}", "codebook=16", "run=run", *settings)
 
 
-def predictions(run="run"):
-    with Path(run, "predictions.csv").open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
 def two_sides(root, names):
     record_speakers(Path(root, "enroll"), names, range(3))
     record_speakers(Path(root, "test"), names, [3])
@@ -46,7 +40,7 @@ def test_the_shared_formats_are_named_or_reported(command, data):
     for kind in ("wideband", "unusable"):
         shutil.copytree(data / "formats" / kind, f"other/test/9613/{kind}", copy_function=os.symlink)
     notes = command("evaluate", "run=run", "data.root=other").succeeded().err
-    rows = {Path(row["file"]).name: row for row in predictions()}
+    rows = {Path(row["file"]).name: row for row in predictions_of("run")}
     for name, cause in CAUSES.items():
         row = rows.pop(name)
         assert cause in row["error"] and not row["predicted"] and f"{name}: {row['error']}" in notes
@@ -105,8 +99,8 @@ def test_names_stay_as_typed_and_stay_text(command):
     train(command, "voices").succeeded()
     notes = command("evaluate", "run=run").succeeded().err
     assert r"\x1b[2J\n/empty.wav" in notes and len(notes.splitlines()) == 1
-    assert {row["speaker"] for row in predictions()} == set(shown.values())
-    assert {row["predicted"] for row in predictions()} <= {*shown.values(), ""}
+    assert {row["speaker"] for row in predictions_of("run")} == set(shown.values())
+    assert {row["predicted"] for row in predictions_of("run")} <= {*shown.values(), ""}
     (table,) = EventAccumulator("run").Reload().Tensors("most_confused/text_summary")
     assert b"&#60;b&#62;&#42;x&#42;&#124;" in table.tensor_proto.string_val[0]
 

@@ -40,3 +40,8 @@ def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     if header.get("crc32") != _checksum(tensors, header.get("notes", "")):
         raise ValueError("its checksum does not match")
     return tensors, json.loads(header["notes"])
+
+
+def section(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix`, under the rest of their names."""
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -49,9 +49,13 @@ class Framing(nn.Module):
         return out
 
 
+def energies(grid: Tensor, rows: Ragged) -> Tensor:
+    return torch.linalg.vector_norm(grid, dim=1).square_()[rows.rows]
+
+
 def drop_silence(grid: Tensor, rows: Ragged, share: float) -> Ragged:
     """The rows whose energy is at least `share` of their recording's mean frame energy."""
-    energy = torch.linalg.vector_norm(grid, dim=1).square_()[rows.rows]
+    energy = energies(grid, rows)
     floor = share * rows.with_rows(energy).reduce("mean")
     return rows.filter((energy >= floor[rows.owners]) & (energy > 0))
 

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchvq.features.framing import energies
 from torchvq.features.mfcc import LogMel
 from torchvq.ragged import Ragged
 
@@ -52,7 +53,7 @@ def _level(ascending: NDArray, per_second: float) -> float:
 
 def near_speech(grid: Tensor, rows: Ragged, share: float, frames_per_second: float) -> Ragged:
     """The rows near speech whose energy is at least `share` of their recording's level."""
-    energy = torch.linalg.vector_norm(grid, dim=1).square_()[rows.rows].cpu().numpy()
+    energy = energies(grid, rows).cpu().numpy()
     parts = [_near_speech(own, share, frames_per_second) for own in np.split(energy, rows.offsets[1:-1].tolist())]
     return rows.filter(torch.from_numpy(np.concatenate(parts)).to(grid.device))
 

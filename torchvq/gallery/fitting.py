@@ -30,8 +30,7 @@ BACKGROUND = Path(__file__).parents[1] / "background.safetensors"
 
 @cache
 def _background(view: str) -> Tensors:
-    tensors = tensor_file.read(BACKGROUND)[0]
-    return {name.removeprefix(f"{view}/"): tensor for name, tensor in tensors.items() if name.startswith(f"{view}/")}
+    return tensor_file.section(tensor_file.read(BACKGROUND)[0], f"{view}/")
 
 
 def spread_over(speakers: Tensor, most: int) -> Tensor:

@@ -1,6 +1,7 @@
 """The gallery file. `docs/gallery-format.md` describes it."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -73,9 +74,7 @@ def load(path: Path, device: torch.device) -> Roster:
 
 
 def _assemble(tensors: Tensors, notes: dict, device: torch.device) -> Roster:
-    def section(prefix: str) -> Tensors:
-        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
-
+    section = partial(tensor_file.section, tensors)
     recipe, part = Recipe.from_dict(notes["recipe"]), section("kept/")
     speech = Speech(Ragged(part["frames"], part["offsets"]), part["groups"])
     kept = KeptSpeech(notes["names"], speech, part["digests"], part["heard"])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchvq.kernels import cpu_chains, cpu_features, cpu_loops, cpu_mixtures
+from torchvq.kernels import cpu_chains, cpu_features, cpu_lloyd, cpu_loops, cpu_mixtures
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells, Kernels
 from torchvq.kernels.simd import BLOCK
@@ -118,21 +118,21 @@ class CpuKernels(Kernels):
 
     def moments(self, frames: Ragged) -> tuple[Tensor, Tensor]:
         means, spreads = np.empty((2, len(frames), frames.rows.shape[1]), np.float32)
-        _each_speaker(cpu_loops.moments, frames, 32, means, spreads)
+        _each_speaker(cpu_lloyd.moments, frames, 32, means, spreads)
         return torch.from_numpy(means), torch.from_numpy(spreads)
 
     def rescale(self, frames: Ragged, means: Tensor, scales: Tensor) -> Tensor:
         out = np.empty(frames.rows.shape, np.float32)
-        _each_speaker(cpu_loops.rescale, frames, 32, _array(means), _array(scales), out)
+        _each_speaker(cpu_lloyd.rescale, frames, 32, _array(means), _array(scales), out)
         return torch.from_numpy(out)
 
     def lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> None:
         found, chosen = tuple(tensor.numpy() for tensor in vars(cells).values()), np.flatnonzero(active.numpy())
-        _each_speaker(cpu_loops.lloyd_step, frames, codebooks.shape[1] + 32, codebooks.numpy(), found, chosen=chosen)
+        _each_speaker(cpu_lloyd.lloyd_step, frames, codebooks.shape[1] + 32, codebooks.numpy(), found, chosen=chosen)
 
     def spread_out(self, frames: Ragged, draws: Tensor) -> Tensor:
         picks = np.zeros((len(frames), len(draws)), np.int64)
-        _each_speaker(cpu_loops.spread_out, frames, 4 * len(draws), _array(draws), picks)
+        _each_speaker(cpu_lloyd.spread_out, frames, 4 * len(draws), _array(draws), picks)
         return torch.from_numpy(picks)
 
     # These two come a cacheful at a time, between torch's own threaded steps, so they use the caller's thread.

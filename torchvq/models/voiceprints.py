@@ -20,7 +20,7 @@ from torchvq.models.search import search, worth_searching
 from torchvq.ragged import Ragged, Speech
 
 CODEBOOK_WEIGHT = 0.8
-# Codebooks take every other frame, which halves their time and changes no answer.
+# Codebooks take every other frame, which halves their time at little cost in accuracy.
 STEP = 2
 # A codebook of N frames fits any voice worse by about this over the root of N, on a log scale.
 HANDICAP = 1.0

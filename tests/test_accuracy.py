@@ -64,11 +64,11 @@ def everyone(ocean):
 
 
 def test_errors_on_both_corpora(data, ocean, everyone):
-    """Two thirds of the best peer's errors, which leaves room for another processor's rounding."""
-    assert round(750 * (1 - share_first(everyone, files(ocean / "test")))) <= 12
+    """Half of the best peer's errors."""
+    assert round(750 * (1 - share_first(everyone, files(ocean / "test")))) <= 8
     readers = Gallery()
     readers.enroll(data / "librispeech/enroll")
-    assert round(210 * (1 - share_first(readers, files(data / "librispeech/test")))) <= 22
+    assert round(210 * (1 - share_first(readers, files(data / "librispeech/test")))) <= 16
 
 
 def with_a_click_and_a_bump(samples):

@@ -132,6 +132,18 @@ def test_posterior_sums_under_own_mixtures_or_one_on_fewer_features(backend, len
         assert_close(found, expected, check_dtype=False, **LOOSE)
 
 
+@given(st.lists(st.integers(0, 400), min_size=1, max_size=3).filter(any), widths, st.integers(1, 20), st.booleans())
+def test_posterior_moments(backend, lengths, width, size, fewer):
+    kernels, device = backend
+    frames = Ragged.pack([random(u, n, width + 3 * fewer).to(device) for u, n in enumerate(lengths)])
+    aligned = (width + 1) // 2
+    weights, biases = random(8, 1, size, 2 * aligned).to(device) / 2, random(9, 1, size).to(device)
+    for x, found in zip(frames, kernels.posterior_moments(frames, weights, biases, width), strict=True):
+        y = torch.nn.functional.pad(x[:, :width].double(), (0, 1), value=1.0)
+        terms = torch.cat([y[:, :aligned] ** 2, y[:, :aligned]], 1) @ weights[0].double().T + biases
+        assert_close(found.double(), torch.einsum("tm,ti,tj->mij", terms.softmax(1), y, y), rtol=1e-4, atol=2e-3)
+
+
 def every_path(emissions, log_start, log_transitions):
     """Each path through (T, K) log-likelihoods, and its log-probability."""
     steps, states = emissions.shape

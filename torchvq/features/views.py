@@ -1,7 +1,7 @@
 """Views of a recording's frames, so that two recordings are compared on what both of them have.
 
 The papers' features have one view, the frames themselves. Wideband spectra have one for each band, and one
-in which enrolled speech is drowned in noise. Each gives cepstra and their deltas.
+in which enrolled speech is drowned in noise. Each gives broad cepstra, then deltas, then fine cepstra.
 """
 
 from functools import cache, cached_property
@@ -125,8 +125,8 @@ class SpectralViews(Views):
                 for lag in range(-2, 3)
             )
             # Coefficient 0 is the loudness. Only its changes are kept.
-            out[span, :width] = now[:, 1:]
-            out[span, width:] = after.sub_(before).add_(late.sub_(early), alpha=2).div_(10)[:, :moving]
+            out[span, :moving], out[span, 2 * moving :] = now[:, 1 : moving + 1], now[:, moving + 1 :]
+            out[span, moving : 2 * moving] = after.sub_(before).add_(late.sub_(early), alpha=2).div_(10)[:, :moving]
         return Speech(here.with_rows(out), speech.groups)
 
     def _basis(self, view: View) -> Tensor:

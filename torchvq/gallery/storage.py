@@ -9,14 +9,17 @@ from safetensors import SafetensorError
 
 from torchvq import tensor_file
 from torchvq.errors import TorchVQError
+from torchvq.features.frontend import WIDEBAND
 from torchvq.gallery.calibration import Calibration
 from torchvq.gallery.kept import KeptSpeech
 from torchvq.gallery.recipe import Recipe
 from torchvq.gallery.roster import Roster
+from torchvq.kernels import Compute
 from torchvq.models.base import Tensors
+from torchvq.models.voiceprints import Voiceprint
 from torchvq.ragged import Ragged, Speech
 
-FORMAT, VERSION = "torchvq-gallery", 1
+FORMAT, VERSION = "torchvq-gallery", 2
 IN_A_RUN = "gallery.safetensors"
 
 
@@ -65,12 +68,16 @@ def load(path: Path, device: torch.device) -> Roster:
         raise TorchVQError(
             f"{path}: is not a torchvq gallery, or is damaged; give the gallery's path first, or restore a backup"
         )
-    if version != str(VERSION):
-        raise TorchVQError(f"{path}: has format version {version}, and only {VERSION} can be read; upgrade torchvq")
+    if int(version) > VERSION:
+        raise TorchVQError(f"{path}: has format version {version}, and up to {VERSION} can be read; upgrade torchvq")
     try:
-        return _assemble(*tensor_file.read(path), device)
+        roster = _assemble(*tensor_file.read(path), device)
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         raise TorchVQError(f"{path}: is damaged ({error}); restore a backup, or enroll into a new file") from None
+    recipe = roster.recipe
+    if version == "1" and roster.names and (recipe.feature.name == WIDEBAND or isinstance(recipe.model, Voiceprint)):
+        return Roster.fit(recipe, roster.kept, Compute(device, "auto"), roster.false_accept)  # Its models differ.
+    return roster
 
 
 def _assemble(tensors: Tensors, notes: dict, device: torch.device) -> Roster:

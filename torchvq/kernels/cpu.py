@@ -104,6 +104,12 @@ class CpuKernels(Kernels):
         _each_speaker(cpu_mixtures.posterior_sums, frames, 3 * size, *model, counts, sums, totals)
         return torch.from_numpy(counts[:, :size]), torch.from_numpy(sums[:, :size]), torch.from_numpy(totals)
 
+    def posterior_moments(self, frames: Ragged, weights: Tensor, biases: Tensor, width: int) -> Tensor:
+        size, model = biases.shape[1], tuple(map(_array, _whole_blocks(weights, biases)))
+        out = np.empty((len(frames), model[1].shape[1], width + 1, width + 1), np.float32)
+        _each_speaker(cpu_mixtures.posterior_moments, frames, size * width // 2, *model, out)
+        return torch.from_numpy(out[:, :size])
+
     def viterbi(self, emissions: Ragged, log_start: Tensor, log_transitions: Tensor) -> tuple[Tensor, Tensor]:
         states, totals = np.empty(len(emissions.rows), np.int64), np.empty(len(emissions), np.float32)
         chain = (_array(log_start), _array(log_transitions))

@@ -1,14 +1,16 @@
 """The Numba loops that train mixtures: each sequence meets its own model only."""
 
-from numpy import float32, zeros
+from numpy import float32, uint64, zeros
 from numpy.typing import NDArray as Array
 
 from torchvq.kernels import simd
 from torchvq.kernels.cpu_loops import exponentials, log_sum_exp, round_up, scratch, transpose
-from torchvq.kernels.simd import BLOCK, LANES, compiled, load, load_first, splat, store
+from torchvq.kernels.simd import BLOCK, LANES, LanesType, compiled, load, load_first, splat, step, store
 
 # Frames whose posteriors are held at once. An odd number of vectors keeps their rows in different cache sets.
 RUN = 5 * LANES
+# A posterior this small adds nothing to moments that float32 would keep for long. Most are.
+NEGLIGIBLE = 1e-5
 
 
 @compiled
@@ -16,6 +18,19 @@ def own_log_sum_exp(frames: Array, offsets: Array, weights: Array, biases: Array
     for u in sequences:
         if offsets[u] < offsets[u + 1]:
             log_sum_exp(frames, offsets[:0], weights[u], biases[u], out, (0, len(out), offsets[u], offsets[u + 1], 0))
+
+
+@step
+def _posteriors(
+    plain: Array, weights: Array, biases: Array, model: int, tile: Array, terms: Array, t: int
+) -> tuple[LanesType, LanesType]:
+    """`exponentials` of [x^2, x], for the first features of the tile `plain`. Each component has a row of `terms`."""
+    aligned = weights.shape[2] // 2
+    for j in range(aligned):
+        x = load(plain, j * LANES)
+        store(tile, j * LANES, x * x)
+        store(tile, (aligned + j) * LANES, x)
+    return exponentials(tile, 0, weights, biases, model, terms, t, RUN)
 
 
 @compiled
@@ -40,11 +55,7 @@ def posterior_sums(
             count = min(RUN, offsets[u + 1] - start)
             for t in range(0, count, LANES):
                 transpose(frames, start + t, min(LANES, count - t), plain)
-                for j in range(terms_width // 2):
-                    x = load(plain, j * LANES)
-                    store(tile, j * LANES, x * x)
-                    store(tile, (terms_width // 2 + j) * LANES, x)
-                likelihoods, norms = exponentials(tile, 0, weights, biases, u % len(biases), terms, t, RUN)
+                likelihoods, norms = _posteriors(plain, weights, biases, u % len(biases), tile, terms, t)
                 store(values, 0, likelihoods)
                 store(shares, t, splat(1.0) / norms)
                 total += simd.total(load_first(values, 0, count - t))
@@ -68,3 +79,49 @@ def posterior_sums(
             counts[u, m] = running[m * stride + 2 * width]
             for j in range(0, 2 * width, LANES):
                 simd.store_first(sums, (u * size + m) * 2 * width + j, 2 * width - j, load(running, m * stride + j))
+
+
+@compiled
+def posterior_moments(
+    frames: Array, offsets: Array, weights: Array, biases: Array, out: Array, sequences: Array
+) -> None:
+    """Each component gathers the frames that it has a share in. Only the lower triangle is multiplied out."""
+    (size, terms_width), width, side = weights.shape[1:], frames.shape[1], out.shape[2]
+    stride, nothing, picks = round_up(side, LANES), zeros(BLOCK, float32), zeros(RUN + 1, uint64)
+    plain, tile, terms, shares = scratch(LANES * width), scratch(LANES * terms_width), scratch(size * RUN), scratch(RUN)
+    rows, tiles, weighted = scratch(RUN * stride), scratch(RUN * LANES), scratch(RUN * stride)
+    area = round_up(side, BLOCK) * stride
+    running = scratch(size * area)
+    for u in sequences:
+        for j in range(0, size * area, LANES):
+            store(running, j, 0.0)
+        for start in range(offsets[u], offsets[u + 1], RUN):
+            count = min(RUN, offsets[u + 1] - start)
+            for t in range(0, count, LANES):
+                transpose(frames, start + t, min(LANES, count - t), plain)
+                store(shares, t, splat(1.0) / _posteriors(plain, weights, biases, 0, tile, terms, t)[1])
+            for t in range(count):
+                for j in range(0, stride, LANES):
+                    store(rows, t * stride + j, load_first(frames, (start + t) * width + j, side - 1 - j))
+                rows[t * stride + side - 1] = 1
+            for m in range(size):
+                for t in range(0, count, LANES):
+                    store(terms, m * RUN + t, load(terms, m * RUN + t) * load(shares, t))
+                picked = 0
+                for t in range(count):
+                    picks[uint64(picked)] = t
+                    picked += terms[uint64(m * RUN + t)] > NEGLIGIBLE
+                for j in range(stride - LANES, -1 if picked else stride, -LANES):
+                    for n in range(picked):
+                        y = load(rows, picks[n] * uint64(stride) + uint64(j))
+                        store(tiles, n * LANES, y)
+                        store(weighted, n * stride + j, y * terms[uint64(m * RUN) + picks[n]])
+                    for i in range(j, side, BLOCK):
+                        block = simd.transposed_products(tiles, 0, weighted, i, stride, nothing, 0, picked)
+                        for k in range(BLOCK):
+                            at = m * area + (i + k) * stride + j
+                            store(running, at, load(running, at) + block[k])
+        for m in range(size):
+            for i in range(side):
+                for j in range(i + 1):
+                    out[u, m, i, j] = out[u, m, j, i] = running[uint64(m * area + i * stride + j)]

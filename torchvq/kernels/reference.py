@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN, UNREACHED, Origin
 from torchvq.ragged import Ragged, ranges
@@ -168,13 +169,33 @@ class Kernels:
         width, aligned = frames.rows.shape[1], weights.shape[2] // 2
         shape = (len(frames), biases.shape[1], 2 * width)
         counts, sums, totals = (biases.new_zeros(shape[:axes]) for axes in (2, 3, 1))
-        weights = torch.nn.functional.pad(weights.unflatten(2, (2, aligned)), (0, width - aligned)).flatten(2)
+        weights = pad(weights.unflatten(2, (2, aligned)), (0, width - aligned)).flatten(2)
         for group, part, x, terms in _own_terms(frames.with_rows(with_squares(frames.rows)), weights, biases):
             which, real = group.to(x.device), (torch.arange(x.shape[1]) < part.lengths[:, None]).to(x)
             posteriors = terms.softmax(2).mul_(real[..., None])
             counts[which], sums[which] = posteriors.sum(1), posteriors.mT @ x
             totals[which] = (terms.logsumexp(2) * real).sum(1)
         return counts, sums, totals
+
+    def posterior_moments(self, frames: Ragged, weights: Tensor, biases: Tensor, width: int) -> Tensor:
+        """Sums of y y' under the posteriors of one model for all, (1, M, 2K), (1, M): -> (U, M, width + 1, width + 1).
+
+        y is a frame's first `width` features, then 1. Posteriors are as in `posterior_sums`, and K <= width.
+        """
+        size, aligned = biases.shape[1], weights.shape[2] // 2
+        room, out = (
+            max(1, workspace(biases.device) // (size * width)),
+            biases.new_zeros(len(frames), size, width + 1, width + 1),
+        )
+        for group in frames.similar_lengths(room):
+            part = frames.select(group)
+            y = part.with_rows(pad(part.rows[:, :width], (0, 1), value=1.0)).padded(0.0)
+            for x in y.split(room, 1):
+                terms = torch.cat([x[..., :aligned].square(), x[..., :aligned]], 2) @ weights[0].T + biases
+                posteriors = (terms - terms.amax(2, keepdim=True)).clamp_(min=-60).softmax(2)  # Subnormals are slow.
+                sums = (posteriors[..., None] * x[:, :, None]).flatten(2).mT @ x
+                out[group.to(out.device)] += sums.unflatten(1, out.shape[1:3])
+        return out
 
     def viterbi(self, emissions: Ragged, log_start: Tensor, log_transitions: Tensor) -> tuple[Tensor, Tensor]:
         """Each sequence's likeliest path: log-likelihoods (N, K), (U, K), (U, K from, K to) -> (N,) int64, (U,).

@@ -235,10 +235,11 @@ def log(builder: Any, x: Any) -> Any:
     return _multiply_add(builder, builder.sitofp(power, _VECTOR), _VECTOR([0.6931471805599453] * LANES), series)
 
 
-def _block(update: Callable[[Any, Any, Any, Any], Any]) -> Any:
+def _block(update: Callable[[Any, Any, Any, Any], Any], transposed: bool = False) -> Any:
     """BLOCK running sums held in registers: sum_i = start[i], then `update(sum_i, tile[j], rows[i, j])` for all j.
 
     Called as (tile, at, rows, at, stride, start, at, width). A tile is `width` vectors, one frame a lane.
+    `transposed` reads `rows[j, i]`.
     """
 
     @_operation(types.UniTuple(lanes, BLOCK))
@@ -247,13 +248,14 @@ def _block(update: Callable[[Any, Any, Any, Any], Any]) -> Any:
         number = width.type
         starts = [builder.gep(start, [builder.add(start_at, number(i))]) for i in range(BLOCK)]
         sums = [cgutils.alloca_once_value(builder, _splat(builder, builder.load(at))) for at in starts]
-        each = [builder.gep(rows, [builder.add(rows_at, builder.mul(stride, number(i)))]) for i in range(BLOCK)]
+        down, along = (number(1), stride) if transposed else (stride, number(1))
+        each = [builder.gep(rows, [builder.add(rows_at, builder.mul(down, number(i)))]) for i in range(BLOCK)]
         builder.assume(builder.icmp_signed(">", width, number(0)))
         with cgutils.for_range(builder, width) as loop:
             at = builder.add(tile_at, builder.mul(loop.index, number(LANES)))
             x = builder.load(_vector_at(builder, tile, at), align=4)
             for running, row in zip(sums, each):
-                value = _splat(builder, builder.load(builder.gep(row, [loop.index])))
+                value = _splat(builder, builder.load(builder.gep(row, [builder.mul(loop.index, along)])))
                 builder.store(update(builder, builder.load(running), x, value), running)
         return cgutils.pack_array(builder, [builder.load(running) for running in sums])
 
@@ -269,7 +271,11 @@ def _add_magnitude(builder: Any, running: Any, x: Any, value: Any) -> Any:
     return builder.fadd(running, _call(builder, f"fabs.v{LANES}f32", _VECTOR, builder.fsub(x, value)))
 
 
-products = _block(lambda builder, running, x, value: _multiply_add(builder, x, value, running))
+def _add_product(builder: Any, running: Any, x: Any, value: Any) -> Any:
+    return _multiply_add(builder, x, value, running)
+
+
+products, transposed_products = _block(_add_product), _block(_add_product, transposed=True)
 squared_differences = _block(_add_square)
 absolute_differences = _block(_add_magnitude)
 

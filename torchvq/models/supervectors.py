@@ -1,7 +1,10 @@
-"""A stretch of speech as one long vector: how its means and variances depart from a background mixture's.
+"""A stretch of speech as one long vector: how it departs from two backgrounds, component by component.
 
-`shared` holds the background: `whitening` (d, d), `weights` (M,), `means` and `variances` (M, d), and perhaps
-`local` (M, d, d), a whitening inside each component, and `directions` (k, 2 M d) with their `damping` (k,).
+Under a fine background that is how its means shift. Under a coarse one it is how its features vary together,
+which another microphone hardly changes.
+
+`shared` holds the backgrounds under `fine/` and `coarse/`, each with `local` (M, d, d), a whitening inside every
+component. Each may also have `directions` (k, D) in its part of the vector, and their `damping` (k,).
 """
 
 import torch
@@ -10,111 +13,136 @@ from torch.nn.functional import normalize
 
 from torchvq.kernels import Kernels
 from torchvq.kernels.reference import with_squares, workspace
+from torchvq.models.background import (
+    ALIGNED,
+    EM_FRAMES,
+    adapt_background,
+    alignment,
+    component_sums,
+    start_background,
+)
 from torchvq.models.base import Tensors
-from torchvq.models.mixtures import Mixtures, clusters
 from torchvq.ragged import Ragged
+from torchvq.tensor_file import prefixed, section
 
-COMPONENTS = 128
-# Frames are aligned on their first features alone, the broad shape of the spectrum.
-ALIGNED = 24
-# Frames that a component needs before its statistics count half.
-RELEVANCE = 16
-VARIANCE_WEIGHT = 0.85
-# Frames that each component of a ready background counts for, when it is adapted to a gallery.
-PRIOR_FRAMES = 200
-EM_STEPS, EM_FRAMES = 4, 50_000
+FINE, COARSE = 128, 16
+# Covariances are of the first features alone.
+PAIRED = 40
+# Frames that a component needs before its shift counts half, and before its covariance does.
+SHIFT_RELEVANCE, COVARIANCE_RELEVANCE = 16, 40
+# The frames that a ready covariance counts for, when it is adapted to a gallery.
+COVARIANCE_PRIOR = 600
+# How far covariances are bent towards their matrix logarithm, so that a few loud events count for less.
+BEND = 0.3
 # Directions are learned from pieces of this many frames. With few speakers they would be the speakers' own.
-PIECE, DIRECTIONS, SPEAKERS_BEFORE_DIRECTIONS = 400, 64, 12
-# A direction with this variance is damped to 71%.
-DAMPED_VARIANCE = 0.002
+PIECE, SPEAKERS_BEFORE_DIRECTIONS = 400, 12
+# For each part, the most directions, and the variance at which one is damped to 71%.
+DIRECTIONS = {"fine/": (64, 0.002), "coarse/": (32, 0.001)}
 
 
-def _alignment(shared: Tensors) -> tuple[Tensor, Tensor]:
-    parts = (shared[name][None, :, :ALIGNED] for name in ("means", "variances"))
-    return Mixtures(shared["weights"][None], *parts).linear_form()
-
-
-def _sums(frames: Ragged, shared: Tensors, kernels: Kernels) -> tuple[Tensor, ...]:
-    """Each sequence's counts (U, M, 1), and sums of squared frames and of frames (U, M, d), for each component."""
-    counts, sums, _ = kernels.posterior_sums(frames, *_alignment(shared))
-    return counts[..., None], *sums.chunk(2, 2)
+def supervectors(frames: Ragged, shared: Tensors, kernels: Kernels) -> Tensor:
+    """Whitened frames -> (U, D), of unit length."""
+    parts = []
+    for prefix, vectors in _parts(frames, shared, kernels).items():
+        if (directions := shared.get(prefix + "directions")) is not None:
+            amounts = (vectors @ directions.T).mul_(shared[prefix + "damping"])
+            vectors = normalize(vectors.addmm_(amounts, directions, alpha=-1))
+        parts.append(vectors)
+    return torch.cat(parts, 1).mul_(len(parts) ** -0.5)
 
 
 def batches(frames: Ragged) -> list[Ragged]:
     """Few enough sequences that their statistics stay in the cache."""
-    step = max(1, workspace(frames.rows.device) // (2 * COMPONENTS * frames.rows.shape[1]))
+    step = max(1, workspace(frames.rows.device) // (COARSE * PAIRED**2))
     return [frames.select(slice(start, start + step)) for start in range(0, len(frames), step)]
 
 
-def supervectors(frames: Ragged, shared: Tensors, kernels: Kernels) -> Tensor:
-    """Whitened frames -> (U, 2 M d), of unit length."""
-    counts, squares, sums = _sums(frames, shared, kernels)
-    means, variances = shared["means"], shared["variances"]
-    shifts = torch.addcmul(sums, counts, means, value=-1)
-    spreads = squares.addcmul_(sums + shifts, means, value=-1).div_(variances).sub_(counts)
-    shifts = shifts.mul_(variances.rsqrt())
-    if "local" in shared:
-        shifts = (shifts.transpose(0, 1) @ shared["local"]).transpose(0, 1)
-    vectors = torch.cat([shifts, spreads.mul_(VARIANCE_WEIGHT / 2**0.5)], 2)
-    vectors = normalize(vectors.mul_(shared["weights"][:, None] ** 0.25 / (counts + RELEVANCE)).flatten(1))
-    if "directions" in shared:
-        directions = shared["directions"]
-        vectors = normalize(vectors.addmm_((vectors @ directions.T).mul_(shared["damping"]), directions, alpha=-1))
-    return vectors
+def _parts(frames: Ragged, shared: Tensors, kernels: Kernels) -> Tensors:
+    makers = {"fine/": _shifts, "coarse/": _covariances}
+    return {prefix: normalize(make(frames, section(shared, prefix), kernels)) for prefix, make in makers.items()}
 
 
-def fit_background(frames: Ragged, prior: Tensors | None, seed: int, kernels: Kernels) -> Tensors:
-    """`weights`, `means` and `variances` for whitened frames: from k-means, or else adapted from a `prior`."""
-    step = 1 if prior is None else -(-len(frames.rows) // EM_FRAMES)
-    sample = Ragged.pack([frames.rows[::step]])
-    if prior is None:
-        size = min(COMPONENTS, 4 * len(frames))  # With more, a few speakers would each be their own background.
-        means = clusters(sample, size, seed, kernels)[0]
-        prior = {
-            "weights": torch.ones_like(means[:, 0]) / size,
-            "means": means,
-            "variances": torch.ones_like(means),
-        }
-        belief, steps = 1.0, 4 * EM_STEPS
-    else:
-        belief, steps = PRIOR_FRAMES / step, EM_STEPS
-    held, background = belief * len(prior["weights"]) * prior["weights"][:, None], prior
-    for _ in range(steps):
-        counts, squares, sums = (part.sum(0) for part in _sums(sample.pieces(4096).recordings, background, kernels))
-        means = (sums + held * prior["means"]) / (counts + held)
-        squares = (squares + held * (prior["variances"] + prior["means"].square())) / (counts + held)
-        weights = (counts + held)[:, 0] / (counts + held).sum()
-        background = {"weights": weights, "means": means, "variances": (squares - means.square()).clamp_(min=0.02)}
-    return background
+def _shifts(frames: Ragged, fine: Tensors, kernels: Kernels) -> Tensor:
+    counts, _, sums = component_sums(frames, fine, kernels)
+    shifts = (torch.addcmul(sums, counts, fine["means"], value=-1).transpose(0, 1) @ fine["local"]).transpose(0, 1)
+    return (shifts * (fine["weights"][:, None] ** 0.25 / (counts + SHIFT_RELEVANCE))).flatten(1)
 
 
-def fit_local_whitening(frames: Ragged, shared: Tensors) -> Tensor:
-    """(M, d, d), from each component's own frames. With few of them it stays near the identity."""
-    rows = frames.rows[:: -(-len(frames.rows) // (2 * EM_FRAMES))]
-    means, variances, (slopes, biases) = shared["means"], shared["variances"], _alignment(shared)
+def _covariances(frames: Ragged, coarse: Tensors, kernels: Kernels) -> Tensor:
+    (freedom, scatter), local = _scatter(frames, coarse, kernels), coarse["local"]
+    excess = local.mT @ scatter @ local
+    excess.diagonal(0, 2, 3).sub_(freedom[..., 0])
+    excess = excess.div_(freedom + COVARIANCE_RELEVANCE)
+    square = excess @ excess
+    size = square.diagonal(0, 2, 3).mean(2, keepdim=True)
+    square.diagonal(0, 2, 3).sub_(size)  # Or all short clips would lean the same way, and so resemble each other.
+    excess.addcmul_(square, (1 + 4 * size[..., None]).rsqrt_(), value=-BEND)
+    rows, columns = torch.triu_indices(*local.shape[1:], device=local.device)
+    return excess.flatten(2).index_select(2, rows * local.shape[1] + columns).flatten(1)
+
+
+def _scatter(frames: Ragged, coarse: Tensors, kernels: Kernels) -> tuple[Tensor, Tensor]:
+    """Degrees of freedom (U, M, 1, 1), and the scatter (U, M, d, d) around each sequence's own mean in a component."""
+    moments = kernels.posterior_moments(frames, *alignment(coarse), coarse["means"].shape[1])
+    counts, sums = moments[..., -1:, -1:], moments[..., -1:, :-1]
+    scatter = torch.addcmul(moments[..., :-1, :-1], sums.mT, sums / (counts + 1e-6), value=-1)
+    return counts.square() / (counts + 1), scatter
+
+
+def fit_prior(frames: Ragged, seed: int, kernels: Kernels) -> Tensors:
+    """Both backgrounds, from whitened frames, one sequence a speaker."""
+    coarse = start_background(frames.with_rows(frames.rows[:, :PAIRED]), COARSE, seed, kernels)
+    coarse["covariances"] = _pooled(frames, coarse, coarse["variances"].diag_embed(), kernels)
+    return prefixed("fine/", start_background(frames, FINE, seed, kernels)) | prefixed("coarse/", coarse)
+
+
+def adapt(frames: Ragged, prior: Tensors, kernels: Kernels) -> Tensors:
+    """All that `supervectors` needs, from what `fit_prior` gave."""
+    fine = adapt_background(frames, section(prior, "fine/"), kernels)
+    coarse = adapt_background(frames.with_rows(frames.rows[:, :PAIRED]), section(prior, "coarse/"), kernels)
+    fine["local"] = _whitening(_cell_covariances(frames, fine))
+    coarse["local"] = _whitening(_pooled(frames, coarse, prior["coarse/covariances"], kernels))
+    shared = prefixed("fine/", fine) | prefixed("coarse/", coarse)
+    return shared | _directions(frames, shared, kernels)
+
+
+def _pooled(frames: Ragged, coarse: Tensors, prior: Tensor, kernels: Kernels) -> Tensor:
+    """Each component's covariance within pieces of speech: (M, d, d)."""
+    pieces = frames.pieces(PIECE).recordings
+    sample = pieces.select(torch.arange(0, len(pieces), -(-len(frames.rows) // EM_FRAMES)))
+    freedom, scatter = (part.sum(0) for part in _scatter(sample, coarse, kernels))
+    return (scatter + COVARIANCE_PRIOR * prior) / (freedom + COVARIANCE_PRIOR)
+
+
+def _cell_covariances(frames: Ragged, fine: Tensors) -> Tensor:
+    """(M, d, d), of the frames that each component explains best. With few of them it stays near its diagonal."""
+    rows, (slopes, biases) = frames.rows[:: -(-len(frames.rows) // (2 * EM_FRAMES))], alignment(fine)
     parts = rows[:, :ALIGNED].split(4096)
     labels = torch.cat([torch.addmm(biases, with_squares(part), slopes[0].T).max(1).indices for part in parts])
-    cells = rows[labels.argsort(stable=True)].split(labels.bincount(minlength=len(means)).tolist())
-    identity, covariances = torch.eye(rows.shape[1], device=rows.device), []
-    for cell, mean, variance in zip(cells, means, variances):
-        cell = (cell - mean) * variance.rsqrt()
-        covariances.append((cell.T @ cell + 100 * identity) / (len(cell) + 100))
-    return torch.linalg.solve_triangular(
-        torch.linalg.cholesky(torch.stack(covariances)), identity, upper=False
-    ).mT.contiguous()
+    counts, order = labels.bincount(minlength=len(biases[0])), labels.argsort(stable=True)
+    cells = (rows[order] - fine["means"][labels[order]]).split(counts.tolist())
+    scatter = torch.stack([cell.T @ cell for cell in cells])
+    return (scatter + 100 * fine["variances"].diag_embed()) / (counts[:, None, None] + 100)
 
 
-def fit_directions(speakers: Ragged, shared: Tensors, kernels: Kernels) -> Tensors:
+def _whitening(covariances: Tensor) -> Tensor:
+    identity = torch.eye(covariances.shape[1], device=covariances.device)
+    return torch.linalg.solve_triangular(torch.linalg.cholesky(covariances), identity, upper=False).mT.contiguous()
+
+
+def _directions(speakers: Ragged, shared: Tensors, kernels: Kernels) -> Tensors:
     """The directions in which whole groups of recordings differ: microphone, room, sex, age.
 
     Damping them lets what is particular to one voice count for more.
     """
-    count = min(DIRECTIONS, (len(speakers) - SPEAKERS_BEFORE_DIRECTIONS) // 2)
-    if count < 1:
+    room, found = (len(speakers) - SPEAKERS_BEFORE_DIRECTIONS) // 2, Tensors()
+    if room < 1:
         return {}
-    vectors = torch.cat([supervectors(part, shared, kernels) for part in batches(speakers.pieces(PIECE).recordings)])
-    vectors -= vectors.mean(0)
-    values, mixes = torch.linalg.eigh(vectors @ vectors.T)
-    values, mixes = values[-count:].clamp(min=1e-9), mixes[:, -count:]
-    damping = 1 - (1 + values / len(vectors) / DAMPED_VARIANCE).rsqrt()
-    return {"directions": (mixes * values.rsqrt()).T @ vectors, "damping": damping}
+    parts = [_parts(batch, shared, kernels) for batch in batches(speakers.pieces(PIECE).recordings)]
+    for prefix, (most, damped_variance) in DIRECTIONS.items():
+        vectors, count = torch.cat([part.pop(prefix) for part in parts]), min(most, room)
+        values, mixes = torch.linalg.eigh(vectors @ vectors.T)
+        values, mixes = values[-count:].clamp(min=1e-9), mixes[:, -count:]
+        damping = 1 - (1 + values / len(vectors) / damped_variance).rsqrt()
+        found |= prefixed(prefix, {"directions": (mixes * values.rsqrt()).T @ vectors, "damping": damping})
+    return found

@@ -19,7 +19,7 @@ from torchvq.models.distances import fit_whitening
 from torchvq.models.search import search, worth_searching
 from torchvq.ragged import Ragged, Speech
 
-CODEBOOK_WEIGHT = 0.8
+CODEBOOK_WEIGHT = 0.4
 # Codebooks take every other frame, which halves their time at little cost in accuracy.
 STEP = 2
 # A codebook of N frames fits any voice worse by about this over the root of N, on a log scale.
@@ -42,7 +42,7 @@ class Voiceprints(SpeakerModels):
     @cached_property
     def codebooks(self) -> tuple[Codebooks, Codebooks]:
         """The speakers', and the background's, which tells how hard a trial is for any codebook."""
-        return Codebooks(self.codewords), Codebooks(self.shared["means"][None])
+        return Codebooks(self.codewords), Codebooks(self.shared["fine/means"][None])
 
     def score(self, trials: Speech, kernels: Kernels) -> Tensor:
         return self.search(trials, kernels, len(self))
@@ -78,13 +78,11 @@ class Voiceprint(Trainer):
     def fit_prior(self, speech: Speech, kernels: Kernels) -> Tensors:
         frames = speech.joined
         prior = fit_whitening("mahalanobis", frames, kernels) | {"centre": frames.rows.mean(0)}
-        return prior | long.fit_background(_whitened(frames, prior), None, self.seed, kernels)
+        return prior | long.fit_prior(_whitened(frames, prior), self.seed, kernels)
 
     def adapt_shared(self, prior: Tensors, speech: Speech, kernels: Kernels) -> Tensors:
-        frames = _whitened(speech.joined, prior)
-        shared = prior | long.fit_background(frames, prior, self.seed, kernels)
-        shared["local"] = long.fit_local_whitening(frames, shared)
-        return shared | long.fit_directions(frames, shared, kernels)
+        shared = long.adapt(_whitened(speech.joined, prior), prior, kernels)
+        return shared | {name: prior[name] for name in ("whitening", "centre")}
 
     def guess_strangers(self, own_mean: Tensor, own_spread: Tensor) -> tuple[Tensor, Tensor]:
         """Zero is an average voice. Strangers at the same microphone spread a fifth of the way from there."""

@@ -1,5 +1,6 @@
 """k-means and LBG for all speakers, against scikit-learn and faiss on the CPU and flash-kmeans on a GPU."""
 
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -64,22 +65,22 @@ def compare(table, shape, frames, size):
         return errors[0] <= 1.01 * errors[1]
 
     scale, target = len(frames) / few, "3x" if cuda else "4x"
-    table.compare(
-        "k-means",
-        shape,
-        lambda: torchvq.kmeans(frames, size, start=starts, iterations=STEPS, tolerance=0),
-        {name: (lambda fit=fit: fit(frames[:few], starts[:few]), scale) for name, fit in peers.items()},
-        agree,
-        target,
-    )
-    table.compare(
-        "LBG",
-        shape,
-        lambda: torchvq.lbg(frames, size, iterations=STEPS, tolerance=0),
-        {name: (lambda fit=fit: lbg_by(fit, frames[:few], size), scale) for name, fit in peers.items()},
-        agree,
-        target,
-    )
+    options = {"iterations": STEPS, "tolerance": 0}
+
+    def kmeans(backend, count=None):
+        return torchvq.kmeans(frames[:count], size, start=starts[:count], backend=backend, **options)
+
+    def lbg(backend, count=None):
+        return torchvq.lbg(frames[:count], size, backend=backend, **options)
+
+    for work, ours, theirs in (
+        ("k-means", kmeans, lambda fit: fit(frames[:few], starts[:few])),
+        ("LBG", lbg, lambda fit: lbg_by(fit, frames[:few], size)),
+    ):
+        others = {name: (partial(theirs, fit), scale) for name, fit in peers.items()}
+        some = min(len(frames), 5 * few)  # The reference batches speakers, so it gets more of them.
+        reference = partial(ours, "torch", some), len(frames) / some
+        table.compare(work, shape, ours, others, agree, target, reference=reference)
 
 
 def run(table, data):

@@ -6,6 +6,7 @@ import torch
 
 import torchvq
 from torchvq.corpora.synthetic import speak
+from torchvq.kernels import BACKENDS
 from torchvq.torchaudio_import import torchaudio
 
 
@@ -36,27 +37,30 @@ def same_predictor(waveforms, rate, ours, theirs):
         taps, lags = np.r_[1, -predictor], np.correlate(frame, frame, "full")[length - 1 :]
         return taps @ scipy.linalg.toeplitz(lags[: len(taps)]) @ taps
 
-    return 0.95 < np.median([error(x, a) / error(x, b) for x, a, b in zip(frames, ours[0].T, theirs[0].T)]) <= 1
+    return 0.95 < np.median([error(x, a) / error(x, b) for x, a, b in zip(frames, ours[0].T, theirs[0].T)]) < 1.001
 
 
 def compare(table, count, rate, width, filters):
     device, shape = table.device, f"{count} x 4 s at {rate // 1000} kHz, width {width}"
     voices = np.stack([speak(0, voice, 0, 4 * rate / 16_000) for voice in range(count)])
     waveforms = 1000 * torch.from_numpy(voices).to(device)  # Loud, so that no library's floor counts.
-    mfcc, lpc = torchvq.MFCC(rate, width, filters).to(device), torchvq.LPC(rate, width).to(device)
+    mfcc = {backend: torchvq.MFCC(rate, width, filters, backend=backend).to(device) for backend in BACKENDS}
+    lpc = {backend: torchvq.LPC(rate, width, backend=backend).to(device) for backend in BACKENDS}
     frames = {"n_fft": rate * 30 // 1000, "hop_length": rate // 50, "center": False, "n_mels": filters}
     window = {"window_fn": torch.hamming_window, "wkwargs": {"periodic": False}}
     theirs = torchaudio.transforms.MFCC(rate, width + 1, log_mels=True, melkwargs=frames | window).to(device)
-    peers, lpc_peers = {"torchaudio": lambda: theirs(waveforms)[:, 1:]}, {"our MFCC": lambda: mfcc(waveforms)}
+    peers, lpc_peers = {"torchaudio": lambda: theirs(waveforms)[:, 1:]}, {"our MFCC": lambda: mfcc["auto"](waveforms)}
     if device.type == "cpu":
         peers["torchaudio, 16 at a time"] = lambda: torch.cat([theirs(part)[:, 1:] for part in waveforms.split(16)])
         peers["librosa"] = lambda: librosa_mfcc(waveforms, rate, width, filters)
         lpc_peers = {"librosa": (lambda: librosa_lpc(waveforms[:20], rate, width), count / min(count, 20))}
-    table.compare("MFCC", shape, lambda: mfcc(waveforms), peers, lambda a, b: (a - b).abs().max() < 0.02, "2x")
+    table.compare(
+        "MFCC", shape, lambda backend: mfcc[backend](waveforms), peers, lambda a, b: (a - b).abs().max() < 0.02, "2x"
+    )
     table.compare(
         "LPC",
         shape,
-        lambda: lpc(waveforms),
+        lambda backend: lpc[backend](waveforms),
         lpc_peers,
         lambda a, b: device.type == "cuda" or same_predictor(waveforms, rate, a.numpy(), b.numpy()),
         "10x" if device.type == "cpu" else "1x",

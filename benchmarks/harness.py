@@ -3,13 +3,18 @@
 import platform
 import re
 import time
+from collections import Counter
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
 from torchvq.app.terminal import duration
+from torchvq.kernels import Kernels, choose_kernels
 
-HEADER = ["work", "shape", "torchvq", "fastest peer", "its time", "ratio", "target", "memory", "share of peak"]
+HEADER = ["work", "shape", "torchvq", "fastest peer", "its time", "ratio", "target", "over the reference"]
+HEADER += ["memory", "share of peak", "time in kernels"]
 
 
 def finish(device):
@@ -51,6 +56,30 @@ def extra_memory(run, device):
     return max(0, _status("VmHWM") - before)
 
 
+def profile(run, device, seconds=0.2):
+    """The share of the time that each primitive takes. The rest is Python and plain torch."""
+    kernels, spent, inside = choose_kernels(device, "auto"), Counter(), []
+
+    def timed(name, primitive, *arguments):
+        finish(device)
+        inside.append(time.perf_counter())
+        result = primitive(*arguments)
+        finish(device)
+        elapsed = time.perf_counter() - inside.pop()
+        spent[name] += elapsed
+        inside[:] = [start + elapsed for start in inside]  # A primitive that called this one is not charged for it.
+        return result
+
+    names = [name for name, value in vars(Kernels).items() if callable(value) and not name.startswith("_")]
+    with patch.multiple(kernels, **{name: partial(timed, name, getattr(kernels, name)) for name in names}):
+        start = time.perf_counter()
+        while not spent or time.perf_counter() - start < seconds:
+            run()
+        finish(device)
+        total = time.perf_counter() - start
+    return ", ".join(f"{name} {share / total:.0%}" for name, share in spent.most_common() if share > 0.02 * total)
+
+
 class Table:
     def __init__(self, device):
         self.device, self.peak = device, _peak_rate(device)
@@ -58,28 +87,33 @@ class Table:
         print(f"measured peak {2 * self.peak / 1e9:,.0f} GFLOP/s\n")
         print("| " + " | ".join(HEADER) + " |\n" + "| --- " * len(HEADER) + "|", flush=True)
 
-    def compare(self, work, shape, ours, peers, agree, target="", multiply_adds=None):
-        """Time `ours` and each of `peers`, once `agree(our result, theirs)` has passed.
+    def compare(self, work, shape, ours, peers, agree, target="", multiply_adds=None, reference=None):
+        """Time `ours(backend)` and each of `peers`, once `agree(our result, theirs)` has passed.
 
-        A peer is a function, or a pair of a function and how many times its work ours does.
+        A peer is a function, or a pair of a function and how many times its work ours does. So is `reference`,
+        which by default is `ours("torch")`.
         """
-        result, seconds = fastest(ours, self.device)
+        run = partial(ours, "auto")
+        result, seconds = fastest(run, self.device)
         times = {}
-        for name, peer in peers.items():
-            run, scale = peer if isinstance(peer, tuple) else (peer, 1)
-            theirs, spent = fastest(run, self.device)
+        for name, peer in (peers | {"torch": reference or partial(ours, "torch")}).items():
+            other, scale = peer if isinstance(peer, tuple) else (peer, 1)
+            theirs, spent = fastest(other, self.device)
             assert agree(result, theirs), f"{work}, {shape}: torchvq and {name} disagree"
             times[name] = spent * scale
-        self.add(work, shape, seconds, times, target, extra_memory(ours, self.device), multiply_adds)
+        plain, measured = times.pop("torch"), (extra_memory(run, self.device), multiply_adds)
+        self.add(work, shape, seconds, times, target, *measured, plain, profile(run, self.device))
 
-    def add(self, work, shape, seconds, peers, target="", memory=None, multiply_adds=None):
+    def add(self, work, shape, seconds, peers, target="", memory=None, multiply_adds=None, reference=None, shares=""):
         name = min(peers, key=peers.get, default=None)
         against = [name, duration(peers[name]), f"{peers[name] / seconds:.1f}x"] if name else ["", "", ""]
+        if name and target.endswith("x") and peers[name] / seconds < float(target[:-1]):
+            target += ", missed"
+        gain = f"{reference / seconds:.1f}x" + (", slower" if reference < seconds else "") if reference else ""
         megabytes = "" if memory is None else f"{memory / 1e6:,.0f} MB"
         share = f"{multiply_adds / seconds / self.peak:.0%}" if multiply_adds else ""
-        print(
-            "| " + " | ".join([work, shape, duration(seconds), *against, target, megabytes, share]) + " |", flush=True
-        )
+        cells = [work, shape, duration(seconds), *against, target, gain, megabytes, share, shares]
+        print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def _hardware(device):

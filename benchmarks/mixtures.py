@@ -49,21 +49,26 @@ def against_library(table, shape, trainer, speech, trials, name, fit, score):
         peers[:] = [fit(x, trainer) for x in few]
         return [peer.score(x) / (1 if trainer.name == "gmm" else len(x)) for peer, x in zip(peers, few)]
 
+    def likelihoods(models):
+        return models.select(slice(FEW)).score(speech.select(slice(FEW)), kernels).diagonal().numpy()
+
+    def train(backend):
+        return likelihoods(trainer.fit(speech, {}, choose_kernels(table.device, backend), []))
+
     def as_likely(ours, theirs):
         # Starts differ, and Viterbi training raises the best path's likelihood, not the sum over all paths.
-        return np.isclose(ours.score(speech.select(slice(FEW)), kernels).diagonal().mean(), np.mean(theirs), rtol=0.02)
+        return np.isclose(np.mean(ours), np.mean(theirs), rtol=0.02)
 
     work, scale = trainer.name.upper(), len(speech) / FEW
-    train = partial(trainer.fit, speech, {}, kernels, [])
     table.compare(f"{work} training, {STEPS} steps", shape, train, {name: (fit_few, scale)}, as_likely, "5x")
-    models = train()
+    models = trainer.fit(speech, {}, kernels, [])
     own = [{key: values[s].numpy() for key, values in models.stacked.items()} for s in range(FEW)]
     table.compare(
         f"{work} scoring",
         shape,
-        lambda: models.score(trials, kernels),
+        lambda backend: models.score(trials, choose_kernels(table.device, backend)).T[:FEW],
         {name: (lambda: [score(peer, values, trials.joined) for peer, values in zip(peers, own)], scale)},
-        lambda ours, theirs: np.allclose(ours[:, :FEW].T, theirs, rtol=1e-3),
+        partial(np.allclose, rtol=1e-3),
         "5x",
     )
 
@@ -83,8 +88,10 @@ def against_compiled(table, shape, trainer, speech, trials):
         parts = frames.rows.split(max(1, (1 << 28) // biases.numel()))
         return frames.with_rows(torch.cat([per_frame(x) for x in parts])).reduce("mean")
 
-    agree = partial(torch.allclose, rtol=1e-3)
-    table.compare("GMM scoring", shape, lambda: models.score(trials, kernels), {"torch.compile": compiled}, agree, "5x")
+    def ours(backend):
+        return models.score(trials, choose_kernels(table.device, backend))
+
+    table.compare("GMM scoring", shape, ours, {"torch.compile": compiled}, partial(torch.allclose, rtol=1e-3), "5x")
 
 
 def run(table, data):

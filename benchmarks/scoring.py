@@ -31,17 +31,19 @@ def compare(table, shape, trials, codebooks, target):
     # A CPU peer is timed on a few trials and scaled: it takes them one at a time anyway.
     few = trials if codebooks.is_cuda else trials[: max(1, 10**7 // codebooks.numel())]
     frames = sum(map(len, trials))
-    peers = {"cdist": (lambda: cdist(few, codebooks), frames / sum(map(len, few)))}
+    scale = frames / sum(map(len, few))
+    peers = {"cdist": (lambda: cdist(few, codebooks), scale)}
     if codebooks.is_cuda and find_spec("pykeops"):
         peers["PyKeOps"] = lambda: pykeops(trials, codebooks)
     table.compare(
         "all distortions",
         shape,
-        lambda: torchvq.distortion(trials, codebooks),
+        lambda backend: torchvq.distortion(trials, codebooks, backend=backend),
         peers,
         lambda ours, theirs: torch.allclose(ours[: len(theirs)], theirs, rtol=1e-4),
         target,
         frames * codebooks.numel(),
+        (lambda: torchvq.distortion(few, codebooks, backend="torch"), scale),
     )
 
 

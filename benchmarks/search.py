@@ -33,17 +33,19 @@ def flash_maxsim(trials, codebooks):
 
 def compare(table, shape, trials, codebooks):
     cuda, few = codebooks.is_cuda, trials[:10]
-    peers = {"cdist": (lambda: cdist(few, codebooks).argmin(1), sum(map(len, trials)) / sum(map(len, few)))}
+    scale = sum(map(len, trials)) / sum(map(len, few))
+    peers = {"cdist": (lambda: cdist(few, codebooks).argmin(1), scale)}
     if cuda and find_spec("flash_maxsim"):
         peers["flash-maxsim"] = lambda: flash_maxsim(trials, codebooks)
     least = 0.9 if cuda else 1  # Squared distances in float16 pick another speaker now and then.
     table.compare(
         "best speaker",
         shape,
-        lambda: torchvq.best_speakers(trials, codebooks)[1][:, 0],
+        lambda backend: torchvq.best_speakers(trials, codebooks, backend=backend)[1][:, 0],
         peers,
         lambda ours, theirs: (ours[: len(theirs)] == theirs).double().mean() >= least,
         "2x" if cuda else "30x",
+        reference=(lambda: torchvq.best_speakers(few, codebooks, backend="torch")[1][:, 0], scale),
     )
 
 

@@ -34,7 +34,7 @@ for width, size in ((12, 256), (70, 5)):
     frames, models = Ragged.pack(torch.randn(2, 300, width)), torch.randn(2, size, width)
     kernels.distances(frames.rows, frames.offsets, models, Origin.of(models))
     kernels.log_sum_exp(frames.rows, frames.offsets, models, models[..., 0])
-    kernels.lloyd_step(frames, models, torch.ones(2, dtype=torch.bool), Cells.allocate(frames, size))
+    kernels.lloyd_steps(frames, models, torch.ones(2, dtype=torch.bool), Cells.allocate(frames, size, 1), 0)
 kernels.distances(frames.rows, None, models, Origin.of(models), cityblock=True)
 for states in (1, 4, 64):
     kernels.forward(Ragged.pack(torch.randn(2, 9, states, 3)), torch.rand(3, states), torch.rand(3, states, states))

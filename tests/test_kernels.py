@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.linalg
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -95,18 +96,35 @@ def test_lloyd_step(backend, lengths, width, size, spread):
     kernels, device = backend
     frames = Ragged.pack([(random(u, n, width) * spread / 5 + 0.3).to(device) for u, n in enumerate(lengths)])
     before = (random(9, len(lengths), size, width) * spread / 5 + 0.3).to(device)
-    after, cells = before.clone(), Cells.allocate(frames, size)
-    kernels.lloyd_step(frames, after, torch.arange(len(lengths), device=device) != 0, cells)
+    after, cells = before.clone(), Cells.allocate(frames, size, 1)
+    kernels.lloyd_steps(frames, after, torch.arange(len(lengths), device=device) != 0, cells, 0)
     assert torch.equal(after[0], before[0])
     for s, (x, labels) in list(enumerate(zip(frames, frames.with_rows(cells.labels.long()))))[1:]:
         squares = (x.double()[:, None] - before[s]).square().sum(2)
         chosen = squares[torch.arange(len(x)), labels]
         assert chosen.sum() <= squares.amin(1).sum() * (1 + 1e-4)
-        assert_close(cells.totals[s].double(), chosen.sum(), rtol=2e-3, atol=0)
+        assert_close(cells.totals[1, s].double(), chosen.sum(), rtol=2e-3, atol=0)
         assert cells.counts[s].tolist() == labels.bincount(minlength=size).tolist()
         assert cells.empty[s] == size - len(labels.unique())
         means = [x[labels == m].double().mean(0) if m in labels else before[s, m].double() for m in range(size)]
         assert_close(after[s].double(), torch.stack(means), rtol=0, atol=2e-7)
+
+
+@given(st.integers(0, 999), widths, st.sampled_from([3, 40, 120]))
+def test_many_lloyd_steps_in_one_call_equal_those_taken_singly(seed, width, size):
+    """Late steps search only the codewords that moved. A call's first step searches them all."""
+    kernels, frames = choose_kernels(torch.device("cpu")), Ragged.pack(random(seed, 2, 700, width))
+    together, singly = (frames.rows.view(2, 700, width)[:, :size].clone() for _ in range(2))
+    cells = Cells.allocate(frames, size, 30)
+    kernels.lloyd_steps(frames, together, torch.ones(2, dtype=torch.bool), cells, 0)
+    for step in range(int(cells.steps.max())):
+        single = Cells.allocate(frames, size, 1)
+        kernels.lloyd_steps(frames, singly, cells.steps > step, single, 0)
+        assert_close(
+            single.totals[1][cells.steps > step], cells.totals[step + 1][cells.steps > step], rtol=1e-3, atol=0
+        )
+    assert cells.steps.max() > 2
+    assert_close(together, singly, rtol=0, atol=1e-5 if width > 2 else 0.1)
 
 
 @given(lengths, widths, st.integers(1, 20))
@@ -194,12 +212,15 @@ def test_kmeans_plus_plus_picks_by_squared_distance(backend):
             weights = naive_distances(x, x[None, picks[: m + 1]])[:, 0].square().cpu().numpy()
 
 
-@given(st.integers(1, 20), st.integers(20, 250), st.integers(1, 14))
-def test_autocorrelation(backend, count, length, order):
+@given(st.integers(1, 40), st.integers(20, 250), st.integers(1, 14))
+def test_autocorrelation_and_its_predictors(backend, count, length, order):
     kernels, device = backend
     frames = random(0, count, length)
     expected = np.stack([np.correlate(x, x, "full")[length - 1 :][: order + 1] for x in frames.double().numpy()])
     np.testing.assert_allclose(kernels.autocorrelation(frames.to(device), order).cpu(), expected, atol=1e-10)
+    predictors = [scipy.linalg.solve_toeplitz(lags[:-1], lags[1:]) for lags in expected]
+    found = kernels.levinson_durbin(torch.from_numpy(np.vstack([expected, 0 * expected[:1]])).to(device))
+    np.testing.assert_allclose(found.cpu(), [*predictors, np.zeros(order)], atol=1e-10)
 
 
 @given(st.integers(1, 70), st.integers(2, 130), st.integers(1, 50))
@@ -211,17 +232,6 @@ def test_log_powers(backend, count, bins, filters):
     assert_close(
         kernels.log_powers(spectra.to(device), bank.to(device), 1e-10).cpu().double(), expected, rtol=0, atol=1e-5
     )
-
-
-@given(lengths, widths, st.integers(8, 70))
-def test_distances_of_chosen_pairs(backend, lengths, width, size):
-    kernels, device = backend
-    frames, codebooks = [random(u, n, width) for u, n in enumerate(lengths)], random(9, 5, size, width)
-    chosen = random(8, len(frames), 5) > 0
-    found = kernels.chosen_distances(Ragged.pack([x.to(device) for x in frames]), codebooks.to(device), chosen).cpu()
-    for row, (u, s) in zip(found, chosen.nonzero().tolist(), strict=True):
-        assert_close(row[: lengths[u]].double(), naive_distances(frames[u], codebooks)[:, s], rtol=1e-5, atol=0)
-        assert not row[lengths[u] :].any()
 
 
 def run_script(name, **environment):
@@ -237,7 +247,8 @@ def test_triton_programs_compile_for_hopper():
 
 
 def test_numba_kernels_on_a_processor_without_wide_vectors(tmp_path):
-    arguments = ["-m", "pytest", "-q", __file__, "-k", "numba and not without_wide"]
+    arguments = ["-m", "pytest", "-q", __file__, Path(__file__).with_name("test_search.py"), "-k"]
+    arguments += ["(numba or many_lloyd or all_distortions) and not without_wide"]
     assert "passed" in run_script(arguments, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path))
 
 

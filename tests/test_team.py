@@ -7,11 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import soundfile
 import torch
 
 from support import Finished, metrics_of, predictions_of
 from torchvq import tensor_file
 from torchvq.app.runs import find_runs
+from torchvq.corpora.synthetic import RATE, speak
 from torchvq.features import extraction
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface as Linux does")
@@ -21,6 +23,7 @@ BATCH_BYTES = 1 << 19  # Ten synthetic recordings, so that a few speakers give b
 SCRIPT = """
 import os, signal
 from torchvq.app import cli
+from torchvq.corpora.synthetic import RATE, speak
 from torchvq.features import extraction
 from torchvq.gallery.roster import Roster
 
@@ -59,6 +62,18 @@ def test_two_processes_give_the_results_of_one(command, monkeypatch):
         scores = [[float(row.pop("score")) for row in rows] for rows in (ours, theirs)]
         assert ours == theirs and scores[0] == pytest.approx(scores[1], abs=0.01)
         assert metrics_of(team.folder)["min_dcf"] == metrics_of(alone.folder)["min_dcf"]
+
+
+def test_a_speaker_with_far_more_speech_than_is_kept_gets_the_same_sample(command, monkeypatch):
+    monkeypatch.setattr(extraction, "BATCH_BYTES", BATCH_BYTES)
+    Path("voices/one").mkdir(parents=True)
+    for take in range(60):
+        soundfile.write(f"voices/one/{take}.wav", speak(0, 0, take, 3.0), RATE)
+    settings = ["data=folder", "data.root=voices", "kept_seconds=5", "codebook=8"]
+    command("train", *settings, "device=cpu", "run=alone").succeeded()
+    torchrun("train", *settings, "run=team").succeeded()
+    alone, team = (tensor_file.read(Path(run, "gallery.safetensors"))[0] for run in ("alone", "team"))
+    assert torch.equal(alone["kept/offsets"], team["kept/offsets"])
 
 
 @pytest.mark.parametrize(

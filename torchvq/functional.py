@@ -15,7 +15,6 @@ from torchvq.kernels import choose_kernels
 from torchvq.kernels.precision import Origin
 from torchvq.models.codebooks import LBG, KMeans
 from torchvq.models.lloyd import Lloyd
-from torchvq.models.search import search, worth_searching
 from torchvq.ragged import Ragged
 
 Frames = Tensor | Sequence[Tensor]
@@ -94,17 +93,12 @@ def distortion(frames: Frames, codebooks: Tensor, *, backend: str = "auto") -> T
     return kernels.distances(packed.rows, packed.offsets, codebooks, Origin.of(codebooks))
 
 
-def best_speakers(frames: Frames, codebooks: Tensor, top: int = 1) -> tuple[Tensor, Tensor]:
+def best_speakers(frames: Frames, codebooks: Tensor, top: int = 1, *, backend: str = "auto") -> tuple[Tensor, Tensor]:
     """The `top` least distortions of each sequence, and whose they are: both (U, top), best first.
 
     It is `distortion(...).topk(top, largest=False)`, but on the CPU it drops hopeless speakers early.
     """
     packed, codebooks = _pack_both(frames, codebooks)
     require_range("top", top, 1, len(codebooks))
-    kernels, origin = choose_kernels(packed.rows.device, "auto"), Origin.of(codebooks)
-    ordinary = 1e-12 < origin.covering(packed.rows).scale < 1e12 and packed.lengths.all()
-    if ordinary and worth_searching(packed, codebooks, top, kernels):
-        totals = search(packed, codebooks, top, lambda _, means: -means, kernels).mul_(-packed.lengths[:, None])
-    else:
-        totals = kernels.distances(packed.rows, packed.offsets, codebooks, origin)
-    return totals.topk(top, largest=False)
+    kernels = choose_kernels(packed.rows.device, backend)
+    return kernels.best_distances(packed, codebooks, Origin.of(codebooks), top).topk(top, largest=False)

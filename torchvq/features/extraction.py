@@ -75,9 +75,13 @@ class Extractor:
         """Runs of `groups`, each with the frames of all its sources in order. A team's processes share the runs."""
         plan = list(plan_batches(groups))
         for span in plan[self.frontend.compute.team.share(len(plan))]:
-            sources = [source for group in groups[span] for source in group]
-            yield span, self._compute(sources) if self.cache is None else self._through(self.cache, sources)
-            self.progress(len(sources))
+            yield span, self([source for group in groups[span] for source in group])
+
+    def __call__(self, sources: Sequence[Source]) -> Extracted:
+        """One batch."""
+        batch = self._compute(sources) if self.cache is None else self._through(self.cache, sources)
+        self.progress(len(sources))
+        return batch
 
     def _compute(self, sources: Sequence[Source]) -> Extracted:
         with self.stopwatch.stage("decoding"):

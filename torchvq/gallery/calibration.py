@@ -28,6 +28,8 @@ CLIPS, SHORTEST, LONGEST, HALF_SECONDS = 160, 0.7, 10, 3
 VOICES, REFITTED = 20, (200, 40)
 # Few voices say little, so a guess from the speakers' own unheard speech counts as this many more.
 GUESS_VOICES = 5
+# The mean of the higher of two standard normal scores.
+BETTER_OF_TWO = 1 / math.sqrt(math.pi)
 # A held-out voice that averages this many deviations above the others is no stranger.
 NO_STRANGER = 3.2
 # A sound that varies less than this share of what speech does is noise or a tone, and gets this score at best.
@@ -56,9 +58,10 @@ class Calibration:
         """(U, S) -> (U, S). The cohort is drawn from the speakers in the mask `members`."""
         lines = _design(trials.lengths, self.half_frames) @ torch.tensor([self.mean, self.spread]).T
         mean, spread = lines.to(raw).T[..., None]
-        cohort = _cohort(raw if members.all() else raw[:, members.to(raw.device)], self.cohort_share)
-        scores = (raw - (mean + cohort)).div_(spread)
-        excess = (scores.amax(1) - NO_VOICE).clamp_(min=0) * (_variation(trials) < self.least_variation)
+        theirs = raw if members.all() else raw[:, members.to(raw.device)]
+        usual = mean + _cohort(theirs, self.cohort_share)
+        scores, best = (raw - usual).div_(spread), (theirs.amax(1, keepdim=True) - usual) / spread
+        excess = (best[:, 0] - NO_VOICE).clamp_(min=0) * (_variation(trials) < self.least_variation)
         return scores.sub_(excess[:, None])
 
 
@@ -117,7 +120,8 @@ def calibrate(fitter: Fitter, models: SpeakerModels, first_view: bool) -> Calibr
     chosen = spread_over(members, REFITTED[not first_view])
     speech, estimates = fitter.speech(chosen, round(40 * per_second)), []
     if len(members) < VOICES:
-        estimates.append(_Estimate(GUESS_VOICES, *trainer.guess_strangers(*_hear_own(fitter, speech, share, rate))))
+        mean, spread = trainer.guess_strangers(*_hear_own(fitter, speech, share, rate))
+        estimates.append(_Estimate(GUESS_VOICES, mean + BETTER_OF_TWO * spread * (len(members) == 2), spread))
     if len(members) > 2:
         frames, scores, voices = _hear_strangers(fitter, models, chosen, speech, share, rate)
         true = ~_enrolled_twice(frames, scores, voices, estimates, HALF_SECONDS * rate)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from torchvq.corpora.corpus import Recording
 from torchvq.errors import UnusableAudio
-from torchvq.features.extraction import Extracted, Extractor
+from torchvq.features.extraction import Extracted, Extractor, plan_batches
 from torchvq.ragged import Ragged, Speech, offsets_of
 
 # A speaker over the bound is thinned in runs of this many frames, which keeps neighbours together.
@@ -80,15 +81,20 @@ def collect(
     recordings: Sequence[Recording], extractor: Extractor, limit: int, skip: Callable[[UnusableAudio], object]
 ) -> KeptSpeech:
     """Read `recordings`, at least one, in bounded batches. `skip` is told of each unusable one."""
-    parts, errors = list[KeptSpeech](), list[UnusableAudio]()
-    for span, batch in extractor.batches([[recording.source] for recording in recordings]):
-        errors += [UnusableAudio(str(r.source), cause) for r, cause in zip(recordings[span], batch.causes) if cause]
-        parts.append(KeptSpeech.of([recording.speaker for recording in recordings[span]], batch, limit))
-        # One speaker's hours are thinned as they arrive, so memory follows what is kept.
-        alone = next((n for n, part in enumerate(reversed(parts)) if part.names != parts[-1].names), len(parts))
-        if sum(len(part.speech.recordings.rows) for part in parts[-alone:]) > 4 * limit * len(parts[-1].names):
-            parts[-alone:] = [KeptSpeech.merge(parts[-alone:], limit)]
-    shares = extractor.frontend.compute.team.gather((parts, errors))
+    parts, errors, team = list[KeptSpeech](), list[UnusableAudio](), extractor.frontend.compute.team
+    batches = (recordings[span] for span in plan_batches([[recording.source] for recording in recordings]))
+    # One speaker's hours are thinned as they arrive, so memory follows what is kept. One process reads them all.
+    runs = [list(run) for _, run in groupby(batches, lambda batch: {recording.speaker for recording in batch})]
+    for run in runs[team.share(len(runs))]:
+        own = list[KeptSpeech]()
+        for batch in run:
+            heard = extractor([recording.source for recording in batch])
+            errors += [UnusableAudio(str(r.source), cause) for r, cause in zip(batch, heard.causes) if cause]
+            own.append(KeptSpeech.of([recording.speaker for recording in batch], heard, limit))
+            if sum(len(part.speech.recordings.rows) for part in own) > 4 * limit * max(1, len(own[-1].names)):
+                own = [KeptSpeech.merge(own, limit)]
+        parts += own
+    shares = team.gather((parts, errors))
     for error in (error for _, errors in shares for error in errors):
         skip(error)
     return KeptSpeech.merge([part for parts, _ in shares for part in parts], limit)

@@ -126,13 +126,17 @@ class Roster:
         meeting = torch.where(self.bands > views.all[index].band, self.bands, index)
         for view, theirs in ((views.all[i], meeting == i) for i in meeting.bincount().nonzero()[:, 0].tolist()):
             speech = views.of_trials(view, trials)
-            models = self.models[view.name]
-            if top and theirs.all():  # The cohort's scores must be exact too.
-                scores = models.search(speech, compute.kernels, max(top, COHORT + 1 if self.calibrations else 1))
+            models, members = self.models[view.name], self.bands <= view.band
+            if top:
+                # The cohort's scores must be exact too, and it may include speakers who are met in a wider view.
+                asked = theirs & (members != theirs).any()
+                gains = torch.where(members, ~asked, torch.inf).to(compute.device)
+                wanted = max(top, COHORT + 1 if self.calibrations else 1) + int(asked.sum())
+                scores = models.search(speech, compute.kernels, wanted, gains)
             else:
                 scores = models.score(speech, compute.kernels)
             if self.calibrations:
-                scores = self.calibrations[view.name].apply(scores, speech.joined, self.bands <= view.band)
+                scores = self.calibrations[view.name].apply(scores, speech.joined, members)
             parts.append(scores.where(theirs.to(scores.device), parts[-1]) if parts else scores)
         return parts[-1]
 

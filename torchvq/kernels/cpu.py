@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchvq.kernels import cpu_chains, cpu_features, cpu_lloyd, cpu_loops, cpu_mixtures
+from torchvq.kernels import cpu_chains, cpu_features, cpu_lloyd, cpu_loops, cpu_mixtures, cpu_search
+from torchvq.kernels.cpu_search import FIRST
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells, Kernels
 from torchvq.kernels.simd import BLOCK
@@ -19,6 +20,10 @@ from torchvq.threads import parallel_map
 
 # Multiply-adds in one task: enough to repay waking a thread, and few enough that Ctrl-C is prompt.
 SMALLEST_TASK, LARGEST_TASK = 1 << 23, 1 << 33
+# With fewer speakers for each one wanted, or fewer multiply-adds in all, scoring them all is as quick as a search.
+SPEAKERS_PER_WINNER, LEAST_SEARCH = 20, 1 << 27
+# Pairs of a trial and a speaker that a search has in hand at once.
+SEARCH_PAIRS = 1 << 16
 
 
 def _array(tensor: Tensor) -> NDArray:
@@ -70,7 +75,7 @@ def _whole_blocks(weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class CpuKernels(Kernels):
-    name, prunes = "numba", True
+    name = "numba"
 
     def distances(
         self, rows: Tensor, offsets: Tensor | None, codebooks: Tensor, origin: Origin, cityblock: bool = False
@@ -80,13 +85,34 @@ class CpuKernels(Kernels):
             cpu_loops.distances, rows, offsets, codebooks, _array(centre * scale), np.float32(scale), cityblock
         )
 
-    def chosen_distances(self, frames: Ragged, codebooks: Tensor, chosen: Tensor) -> Tensor:
-        sequences, speakers = np.divmod(np.flatnonzero(chosen.numpy()), len(codebooks))
-        out = np.zeros((len(speakers), int(frames.lengths.max())), np.float32)
-        arguments = (_array(frames.rows), _array(frames.offsets), _array(codebooks), sequences, speakers, out)
-        edges = np.linspace(0, len(out), _task_count(out.size * codebooks[0].numel()) + 1).astype(int).tolist()
-        parallel_map(lambda share: cpu_loops.chosen_distances(*arguments, *share), list(pairwise(edges)))
+    def best_distances(
+        self, frames: Ragged, codebooks: Tensor, origin: Origin, top: int, gains: Tensor | None = None
+    ) -> Tensor:
+        (count, size, _), work = codebooks.shape, len(frames.rows) * codebooks.numel()
+        large = count >= SPEAKERS_PER_WINNER * top and size >= 16 and work >= LEAST_SEARCH
+        long = len(frames.rows) >= 2 * FIRST * len(frames) and _array(frames.lengths).all()
+        if not (large and long and 1e-12 < origin.covering(frames.rows).scale < 1e12):  # Squares must fit float32.
+            return super().best_distances(frames, codebooks, origin, top)
+        out = np.full((len(frames), count), np.inf, np.float32)
+        weights = np.broadcast_to(np.float32(1) if gains is None else gains.numpy(), out.shape)
+        for start in range(0, len(frames), step := max(1, SEARCH_PAIRS // count)):
+            span = slice(start, start + step)
+            self._race(frames.select(span), codebooks, origin, top, weights[span].copy(), out[span])
         return torch.from_numpy(out)
+
+    def _race(self, frames: Ragged, codebooks: Tensor, origin: Origin, top: int, gains: NDArray, out: NDArray) -> None:
+        offsets, lengths, trials = _array(frames.offsets), _array(frames.lengths), len(frames)
+        owners = np.repeat(np.arange(trials), lengths)
+        spread = (np.arange(len(owners)) - offsets[owners]) * 0.6180339887498949 % 1
+        rows = _array(frames.rows)[np.argsort(owners + spread)]
+        opening = rows[(offsets[:-1, None] + np.arange(FIRST) % lengths[:, None]).ravel()]
+        first = self.distances(torch.from_numpy(opening), None, codebooks, origin).numpy().T.reshape(-1, trials, FIRST)
+        order = np.argsort(np.einsum("sut->us", first) * gains)
+        tasks = _task_count(trials * FIRST * codebooks.numel() // 8)
+        turns, edges = -(-tasks // trials), np.linspace(0, trials, min(tasks, trials) + 1).astype(int).tolist()
+        shares = [(*span, turn, turns) for span in pairwise(edges) for turn in range(turns)]
+        arguments = (rows, offsets, _array(codebooks), first, gains, np.ascontiguousarray(order), top, out)
+        parallel_map(lambda share: cpu_search.race(*arguments, share), shares)
 
     def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
         weights, biases = _whole_blocks(weights, biases)
@@ -132,16 +158,18 @@ class CpuKernels(Kernels):
         _each_speaker(cpu_lloyd.rescale, frames, 32, _array(means), _array(scales), out)
         return torch.from_numpy(out)
 
-    def lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> None:
+    def lloyd_steps(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells, tolerance: float) -> None:
         found, chosen = tuple(tensor.numpy() for tensor in vars(cells).values()), np.flatnonzero(active.numpy())
-        _each_speaker(cpu_lloyd.lloyd_step, frames, codebooks.shape[1] + 32, codebooks.numpy(), found, chosen=chosen)
+        arguments = (codebooks.numpy(), active.numpy(), found, np.float32(1 - tolerance))
+        cost = (codebooks.shape[1] + 32) * (len(cells.totals) - 1)
+        _each_speaker(cpu_lloyd.lloyd_steps, frames, cost, *arguments, chosen=chosen)
 
     def spread_out(self, frames: Ragged, draws: Tensor) -> Tensor:
         picks = np.zeros((len(frames), len(draws)), np.int64)
         _each_speaker(cpu_lloyd.spread_out, frames, 4 * len(draws), _array(draws), picks)
         return torch.from_numpy(picks)
 
-    # These two come a cacheful at a time, between torch's own threaded steps, so they use the caller's thread.
+    # These come a cacheful at a time, between torch's own threaded steps, so they use the caller's thread.
 
     def log_powers(self, spectra: Tensor, filters: Tensor, floor: float) -> Tensor:
         if filters.dtype != torch.float32:
@@ -153,4 +181,9 @@ class CpuKernels(Kernels):
     def autocorrelation(self, frames: Tensor, order: int) -> Tensor:
         out = np.empty((len(frames), order + 1))
         cpu_features.autocorrelation(_array(frames), out)
+        return torch.from_numpy(out)
+
+    def levinson_durbin(self, autocorrelation: Tensor) -> Tensor:
+        out = np.empty((len(autocorrelation), autocorrelation.shape[1] - 1))
+        cpu_features.levinson_durbin(_array(autocorrelation), out)
         return torch.from_numpy(out)

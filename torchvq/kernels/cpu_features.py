@@ -7,6 +7,7 @@ from numpy.typing import NDArray as Array
 
 from torchvq.kernels import simd
 from torchvq.kernels.cpu_loops import scratch, transpose
+from torchvq.kernels.precision import PREDICTED
 from torchvq.kernels.simd import LANES, compiled, load, splat, store
 
 
@@ -54,3 +55,19 @@ def autocorrelation(frames: Array, out: Array) -> None:
             for k, value in enumerate((a, b, c, d)):
                 if lag + k < lags:
                     out[n, lag + k] = value
+
+
+@compiled
+def levinson_durbin(lags: Array, out: Array) -> None:
+    errors = np.empty(LANES)
+    for start in range(0, len(out), LANES):  # A few frames at each order, so that their divisions overlap.
+        for k in range(out.shape[1]):
+            for n in range(start, min(start + LANES, len(out))):
+                error, unexplained = errors[n - start] if k else lags[n, 0], lags[n, k + 1]
+                for i in range(k):
+                    unexplained -= out[n, i] * lags[n, k - i]
+                reflection = unexplained / error if error > lags[n, 0] * PREDICTED else 0.0
+                for i in range((k + 1) // 2):
+                    low, high = out[n, i], out[n, k - 1 - i]
+                    out[n, i], out[n, k - 1 - i] = low - reflection * high, high - reflection * low
+                out[n, k], errors[n - start] = reflection, error - unexplained * reflection

@@ -65,7 +65,7 @@ def expand(codebooks: Array, s: int, centre: Array, scale: float32, factor: floa
 
 
 @step
-def _least(costs: tuple[LanesType, ...]) -> LanesType:
+def least_of(costs: tuple[LanesType, ...]) -> LanesType:
     least = costs[0]
     for i in range(1, BLOCK):
         least = minimum(least, costs[i])
@@ -137,7 +137,7 @@ def distances(
                 if not cityblock:
                     for m in range(0, padded, BLOCK):
                         costs = simd.products(centred, t * width, rows, m * width, width, norms, m, width)
-                        best = minimum(best, _least(costs))
+                        best = minimum(best, least_of(costs))
                     best = best + load(lengths, t)
                 if cityblock or simd.any_less(best, trusted):
                     if not have_plain_rows:
@@ -147,40 +147,10 @@ def distances(
                     for m in range(0, padded, BLOCK):
                         block = (plain, t * width, plain_rows, m * width, width, zeros, 0, width)
                         costs = simd.absolute_differences(*block) if cityblock else simd.squared_differences(*block)
-                        exact = minimum(exact, _least(costs))
+                        exact = minimum(exact, least_of(costs))
                     best = exact if cityblock else simd.where_less(best, trusted, exact, best)
                 store(values, t, (best if cityblock else simd.sqrt(best)) * (float32(1) / scale))
             _deliver(values, start, count, offsets, u, out, s)
-
-
-@compiled
-def chosen_distances(
-    frames: Array,
-    offsets: Array,
-    codebooks: Array,
-    sequences: Array,
-    speakers: Array,
-    out: Array,
-    first: int,
-    last: int,
-) -> None:
-    """By subtraction, as a pair has too few frames to repay expanding its codebook. Sizes are at least BLOCK."""
-    size, width = codebooks.shape[1:]
-    tiles, zeros = scratch(round_up(out.shape[1], LANES) * width), np.zeros(BLOCK, float32)
-    for pair in range(first, last):
-        start, count = offsets[sequences[pair]], offsets[sequences[pair] + 1] - offsets[sequences[pair]]
-        if pair == first or sequences[pair] != sequences[pair - 1]:
-            transpose(frames, start, count, tiles)
-        following = speakers[min(pair + 1, last - 1)] * size * width
-        for t in range(0, count, LANES):
-            best = splat(FAR)
-            for m in range(0, size, BLOCK):
-                for j in range(m * width, (m + BLOCK) * width if t == 0 else 0, 16):
-                    simd.prefetch(codebooks, following + j)
-                row = (speakers[pair] * size + min(m, size - BLOCK)) * width
-                costs = simd.squared_differences(tiles, t * width, codebooks, row, width, zeros, 0, width)
-                best = minimum(best, _least(costs))
-            simd.store_first(out, pair * out.shape[1] + t, count - t, simd.sqrt(best))
 
 
 @step

@@ -125,16 +125,16 @@ class CudaKernels(Kernels):
             )  # fmt: skip
         return out
 
-    def lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> None:
-        count, size, width = codebooks.shape
+    def _lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> Tensor:
+        (count, size, width), totals = codebooks.shape, codebooks.new_zeros(len(codebooks))
         shared = (frames.rows, frames.device_offsets, codebooks, active, cells.labels, cells.errors)
         turns = min(cdiv(PROGRAMS, count), cdiv(int(frames.lengths.max()), 64))
         with _on(codebooks):
             cuda_programs.assign[count, turns](*shared, size, WIDTH=width, BT=64, BM=64)
             cuda_programs.update[count, cdiv(size, 64), cdiv(width, 16)](
-                *shared, cells.counts, cells.totals, size, WIDTH=width, BT=64, BM=64
+                *shared, cells.counts, totals, size, WIDTH=width, BT=64, BM=64
             )
-        cells.empty.copy_((cells.counts == 0).sum(1))
+        return totals
 
     def autocorrelation(self, frames: Tensor, order: int) -> Tensor:
         out = frames.new_empty(len(frames), order + 1, dtype=torch.float64)

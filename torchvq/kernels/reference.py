@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN, UNREACHED, Origin
+from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN, PREDICTED, UNREACHED, Origin
 from torchvq.ragged import Ragged, ranges
 
 SUBTRACT = "donot_use_mm_for_euclid_dist"
@@ -25,21 +25,22 @@ def workspace(device: torch.device) -> int:
 
 @dataclass(frozen=True)
 class Cells:
-    """What a Lloyd step found, before it moved the codewords."""
+    """What each speaker's latest Lloyd step found, before it moved the codewords."""
 
     labels: Tensor  # (N,) int32, each frame's nearest codeword
     errors: Tensor  # (N,) its squared distance from that codeword
     counts: Tensor  # (S, M) int32, frames in each cell
-    totals: Tensor  # (S,) the sum of a speaker's errors
     empty: Tensor  # (S,) int32, cells with no frame
+    steps: Tensor  # (S,) int64, taken so far
+    totals: Tensor  # (most steps + 1, S): infinity, then the sum of a speaker's errors at each step taken
 
     @staticmethod
-    def allocate(frames: Ragged, size: int) -> "Cells":
-        new, rows, count = frames.rows.new_zeros, len(frames.rows), len(frames)
-        whole = torch.int32
-        return Cells(
-            new(rows, dtype=whole), new(rows), new(count, size, dtype=whole), new(count), new(count, dtype=whole)
-        )
+    def allocate(frames: Ragged, size: int, most_steps: int) -> "Cells":
+        new, rows, count, whole = frames.rows.new_zeros, len(frames.rows), len(frames), torch.int32
+        totals = frames.rows.new_empty(most_steps + 1, count)
+        totals[0] = torch.inf
+        counts, empty, steps = new(count, size, dtype=whole), new(count, dtype=whole), new(count, dtype=torch.int64)
+        return Cells(new(rows, dtype=whole), new(rows), counts, empty, steps, totals)
 
 
 def _sum_sequences(values: Tensor, offsets: Tensor) -> Tensor:
@@ -103,8 +104,6 @@ def _in_step(sequences: Ragged) -> tuple[Tensor, list[Tensor]]:
 
 class Kernels:
     name = "torch"
-    # Whether `chosen_distances` is quick enough that dropping speakers early saves time.
-    prunes = False
 
     def distances(
         self, rows: Tensor, offsets: Tensor | None, codebooks: Tensor, origin: Origin, cityblock: bool = False
@@ -129,17 +128,14 @@ class Kernels:
         steps = _steps(rows, codebooks.shape[1])
         return score_in_chunks(costs, rows, offsets, len(codebooks), steps) / origin.scale
 
-    def chosen_distances(self, frames: Ragged, codebooks: Tensor, chosen: Tensor) -> Tensor:
-        """Each frame's distance, for the P pairs in the mask `chosen` (U, S): (P, longest), padded with zeros.
+    def best_distances(
+        self, frames: Ragged, codebooks: Tensor, origin: Origin, top: int, gains: Tensor | None = None
+    ) -> Tensor:
+        """`distances` summed over each sequence, (U, S), where only each one's `top` least are needed.
 
-        Codebooks have at least 8 codewords, and squared distances fit float32.
+        They are ranked after multiplying by `gains`, (S,) or (U, S). A back end may give infinity for the others.
         """
-        out, start = codebooks.new_zeros(int(chosen.sum()), int(frames.lengths.max())), 0
-        for rows, mask in zip(frames, chosen):
-            found = torch.cdist(codebooks[mask], rows[None], compute_mode=SUBTRACT).amin(1)
-            out[start : start + len(found), : len(rows)] = found
-            start += len(found)
-        return out
+        return self.distances(frames.rows, frames.offsets, codebooks, origin)
 
     def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
         """log sum_m exp(row . weights[s, m] + biases[s, m]): (N, d), (S, M, d), (S, M) -> (N, S).
@@ -240,11 +236,22 @@ class Kernels:
         """Each row, less its sequence's mean (S, d), times its scale (S,)."""
         return (frames.rows - means[frames.owners]).mul_(scales[frames.owners, None])
 
-    def lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> None:
+    def lloyd_steps(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells, tolerance: float) -> None:
         """For each `active` speaker, fill in `cells` and move each codeword to its cell's mean, in place.
 
-        The frames are centred and of about unit size. The codeword of an empty cell stays where it is.
+        The frames are centred and of about unit size. The codeword of an empty cell stays where it is. A speaker
+        stops being active when its total error is zero, or falls by less than the share `tolerance`. A back end may
+        repeat this for a speaker who is still active, has steps left and has no empty cell.
         """
+        before, totals = cells.totals.gather(0, cells.steps[None]), self._lloyd_step(frames, codebooks, active, cells)
+        cells.steps.add_(active)
+        cells.totals.scatter_(0, cells.steps[None], totals.where(active, before))
+        cells.empty.copy_((cells.counts == 0).sum(1))
+        active &= (totals < before[0] * (1 - tolerance)) & (totals > 0)
+
+    def _lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> Tensor:
+        """Fills in labels, errors and counts, moves the codewords, and gives the total errors (S,)."""
+        totals = codebooks.new_zeros(len(codebooks))
         size, width = codebooks.shape[1:]
         device, chosen = codebooks.device, active.nonzero()[:, 0].cpu()
         subset, room = frames.select(chosen), max(1, workspace(device) // max(size, width))
@@ -263,8 +270,8 @@ class Kernels:
             where = ranges(frames.offsets[chosen[group]], part.lengths).to(device)
             cells.labels[where], cells.errors[where] = labels.int(), errors
             cells.counts[speakers] = counts.view(-1, size).int()
-            cells.totals[speakers] = part.with_rows(errors).reduce("sum")
-            cells.empty[speakers] = (counts.view(-1, size) == 0).sum(1).int()
+            totals[speakers] = part.with_rows(errors).reduce("sum")
+        return totals
 
     def spread_out(self, frames: Ragged, draws: Tensor) -> Tensor:
         """k-means++: the (S, M) frames that uniform `draws` (M,) pick, as places in their sequences."""
@@ -291,6 +298,22 @@ class Kernels:
         """Lags 0 to `order` of each frame, in float64: (N, samples) -> (N, order + 1)."""
         x, length = frames.double(), frames.shape[1]
         return torch.stack([(x[:, lag:] * x[:, : length - lag]).sum(1) for lag in range(order + 1)], 1)
+
+    def levinson_durbin(self, autocorrelation: Tensor) -> Tensor:
+        """Predictor coefficients of every frame: (N, order + 1) -> (N, order).
+
+        A frame with no energy gives zeros, and one that a lower order predicts perfectly stops at that order.
+        """
+        lags = autocorrelation.T.contiguous()  # Frames last, so that each step works on whole rows.
+        order, backwards = len(lags) - 1, lags.flip(0)
+        predictor, error, floor = torch.zeros_like(lags[1:]), lags[0].clone(), lags[0] * PREDICTED
+        for k in range(order):
+            unexplained = lags[k + 1] - (predictor[:k] * backwards[order - k : order]).sum(0)
+            reflection = torch.where(error > floor, unexplained / error, 0.0)
+            predictor[:k].addcmul_(predictor[:k].flip(0), reflection, value=-1)
+            predictor[k] = reflection
+            error.addcmul_(unexplained, reflection, value=-1)
+        return predictor.T
 
 
 def _nearest(x: Tensor, c: Tensor) -> Tensor:

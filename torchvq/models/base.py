@@ -28,8 +28,11 @@ class SpeakerModels(ABC):
     def score(self, trials: Speech, kernels: Kernels) -> Tensor:
         """(U, S), higher for a better match, and per frame, so that long and short trials compare."""
 
-    def search(self, trials: Speech, kernels: Kernels, top: int) -> Tensor:
-        """`score`, but only each trial's `top` best need be exact. The others may be minus infinity."""
+    def search(self, trials: Speech, kernels: Kernels, top: int, gains: Tensor) -> Tensor:
+        """`score`, but only each trial's `top` best need be exact. The others may be minus infinity.
+
+        `gains` (S,) are 1, or 0 for a speaker who counts as the best, or infinity for one who counts as the worst.
+        """
         return self.score(trials, kernels)
 
     @property

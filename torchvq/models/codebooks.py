@@ -17,7 +17,6 @@ from torchvq.kernels.precision import Origin
 from torchvq.models.base import SpeakerModels, Tensors, Trainer
 from torchvq.models.distances import DISTANCES, fit_whitening, whiten
 from torchvq.models.lloyd import Lloyd
-from torchvq.models.search import search, worth_searching
 from torchvq.ragged import Speech
 
 
@@ -35,10 +34,13 @@ class Codebooks(SpeakerModels):
         distortions = kernels.distances(frames.rows, frames.offsets, self.codewords, self.origin, self.cityblock)
         return distortions.div_(-frames.lengths.to(distortions)[:, None])
 
-    def search(self, trials: Speech, kernels: Kernels, top: int) -> Tensor:
-        if self.cityblock or not worth_searching(trials.joined, self.codewords, top, kernels):
+    def search(self, trials: Speech, kernels: Kernels, top: int, gains: Tensor) -> Tensor:
+        """Any `gains`, (S,) or (U, S), that the distortions are ranked after."""
+        if self.cityblock:
             return self.score(trials, kernels)
-        return search(whiten(trials.joined, self.shared), self.codewords, top, lambda _, means: -means, kernels)
+        frames = whiten(trials.joined, self.shared)
+        distortions = kernels.best_distances(frames, self.codewords, self.origin, top, gains)
+        return distortions.div_(-frames.lengths.to(distortions)[:, None])
 
 
 @dataclass(frozen=True)

@@ -135,8 +135,8 @@ class DiscreteHMMs(HiddenMarkovModels):
 
 def nearest(frames: Ragged, codebooks: Tensor, kernels: Kernels) -> Tensor:
     """Each centred frame's nearest codeword in its own sequence's codebook: (U, M, d) -> (N,)."""
-    cells, every = Cells.allocate(frames, codebooks.shape[1]), torch.ones_like(codebooks[:, 0, 0], dtype=torch.bool)
-    kernels.lloyd_step(frames, codebooks.clone(memory_format=torch.contiguous_format), every, cells)
+    cells, every = Cells.allocate(frames, codebooks.shape[1], 1), torch.ones_like(codebooks[:, 0, 0], dtype=torch.bool)
+    kernels.lloyd_steps(frames, codebooks.clone(memory_format=torch.contiguous_format), every, cells, 0)
     return cells.labels.long()
 
 

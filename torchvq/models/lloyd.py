@@ -24,7 +24,7 @@ class Lloyd:
     """Trains codebooks on `frames`, one sequence a speaker.
 
     A speaker stops after `iterations` steps, or once a step lowers its squared error by less than the share
-    `tolerance`. `losses` gathers each speaker's mean squared error, (S,), at every step.
+    `tolerance`.
     """
 
     def __init__(self, frames: Ragged, kernels: Kernels, iterations: int, tolerance: float) -> None:
@@ -35,7 +35,16 @@ class Lloyd:
         self.scales = torch.exp2(-torch.frexp(self.spreads.amax(1)).exponent.clamp(-120, 120).float())
         rows = kernels.rescale(frames, self.means, self.scales)
         self.frames, self.lengths = frames.with_rows(rows), frames.lengths.to(rows.device)
-        self.losses: list[Tensor] = []
+        self._history: list[tuple[Tensor, Tensor]] = []
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """Each speaker's mean squared error, (S,), at every step so far. It stays level once a speaker stops."""
+        curves = list[Tensor]()
+        for totals, steps in self._history:
+            taken = torch.arange(1, max(1, int(steps.max())) + 1, device=steps.device)[:, None].minimum(steps)
+            curves += totals.gather(0, taken).where(steps > 0, 0) * (self.scales**-2 / self.lengths)
+        return curves
 
     def lbg(self, size: int) -> Iterator[Tensor]:
         """Codebooks (S, M, d) for M = 1, 2, 4 and so on, ending at `size`."""
@@ -78,21 +87,20 @@ class Lloyd:
 
     def _refine(self, codebooks: Tensor) -> Cells:
         size = codebooks.shape[1]
-        cells, active = Cells.allocate(self.frames, size), self.lengths > size
+        most = self.iterations if size > 1 else 1
+        cells, active = Cells.allocate(self.frames, size, most), self.lengths > size
         if not active.all():  # With no more frames than codewords, the frames are the best codebook.
             every = torch.arange(size, device=active.device) % self.lengths[:, None]
             codebooks[~active] = self._frames_at(every)[~active]
-        previous, to_mean = torch.full_like(cells.totals, torch.inf), self.scales**-2 / self.lengths
-        for _ in range(self.iterations if size > 1 else 1):
-            self.kernels.lloyd_step(self.frames, codebooks, active, cells)
-            self.losses.append(cells.totals * to_mean)
-            active &= (cells.totals < previous * (1 - self.tolerance)) & (cells.totals > 0)
-            previous, wanting = cells.totals.clone(), active & (cells.empty > 0)
+        any_active = True
+        while any_active:
+            self.kernels.lloyd_steps(self.frames, codebooks, active, cells, self.tolerance)
+            wanting = active & (cells.empty > 0)
+            active &= cells.steps < most
             any_active, any_wanting = torch.stack([active, wanting]).any(1).tolist()  # One wait for a GPU.
-            if not any_active:
-                break
             if any_wanting:
                 self._repair(codebooks, cells, wanting.nonzero()[:, 0])
+        self._history.append((cells.totals, cells.steps))
         return cells
 
     def _repair(self, codebooks: Tensor, cells: Cells, speakers: Tensor) -> None:

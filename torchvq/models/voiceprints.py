@@ -16,7 +16,6 @@ from torchvq.models import supervectors as long
 from torchvq.models.base import SpeakerModels, Tensors, Trainer
 from torchvq.models.codebooks import LBG, Codebooks
 from torchvq.models.distances import fit_whitening
-from torchvq.models.search import search, worth_searching
 from torchvq.ragged import Ragged, Speech
 
 CODEBOOK_WEIGHT = 0.4
@@ -45,9 +44,9 @@ class Voiceprints(SpeakerModels):
         return Codebooks(self.codewords), Codebooks(self.shared["fine/means"][None])
 
     def score(self, trials: Speech, kernels: Kernels) -> Tensor:
-        return self.search(trials, kernels, len(self))
+        return self.search(trials, kernels, len(self), torch.ones_like(self.handicaps))
 
-    def search(self, trials: Speech, kernels: Kernels, top: int) -> Tensor:
+    def search(self, trials: Speech, kernels: Kernels, top: int, gains: Tensor) -> Tensor:
         frames = _whitened(trials.joined, self.shared)
         fewer, (own, background) = Speech.ungrouped(frames.every(STEP)), self.codebooks
         usual = -background.score(fewer, kernels)
@@ -56,13 +55,9 @@ class Voiceprints(SpeakerModels):
             [long.supervectors(part, self.shared, kernels) @ self.vectors.T for part in long.batches(frames)]
         )
         rest.add_(self.handicaps + (usual + TINY).log_(), alpha=CODEBOOK_WEIGHT).sub_(strangeness)
-
-        def scoring(some: slice, distances: Tensor) -> Tensor:
-            return rest[some] - CODEBOOK_WEIGHT * (distances + TINY).log_()
-
-        if worth_searching(fewer.joined, self.codewords, top, kernels):
-            return search(fewer.joined, self.codewords, top, scoring, kernels)
-        return scoring(slice(None), -own.score(fewer, kernels))
+        # The score falls as the log of the distortion, so the rest of it ranks speakers as a gain on that would.
+        gains = (rest.amax(1, keepdim=True) - rest).div_(CODEBOOK_WEIGHT).exp_().mul_(gains)
+        return rest.sub_((TINY - own.search(fewer, kernels, top, gains)).log_(), alpha=CODEBOOK_WEIGHT)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,17 @@ from torch import Tensor
 
 
 def offsets_of(lengths: Tensor | Sequence[int]) -> Tensor:
-    return torch.nn.functional.pad(torch.as_tensor(lengths, dtype=torch.int64, device="cpu").cumsum(0), (1, 0))
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(
+        lengths.cpu().numpy() if isinstance(lengths, Tensor) else lengths, dtype=np.int64, out=offsets[1:]
+    )
+    return torch.from_numpy(offsets)
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    # NumPy asks for huge pages, and so fills a large new array several times faster.
+    plain = all(part.is_cpu and part.dtype == torch.float32 and not part.requires_grad for part in parts)
+    return torch.from_numpy(np.concatenate([part.numpy() for part in parts])) if plain else torch.cat(parts)
 
 
 def spans(offsets: Tensor, budget: int) -> Iterator[slice]:
@@ -42,13 +52,13 @@ class Ragged:
     def pack(sequences: Tensor | Sequence[Tensor]) -> Ragged:
         if isinstance(sequences, Tensor):
             return Ragged(sequences.flatten(0, 1), offsets_of([sequences.shape[1]] * len(sequences)))
-        return Ragged(torch.cat(list(sequences)), offsets_of([len(rows) for rows in sequences]))
+        return Ragged(_join(list(sequences)), offsets_of([len(rows) for rows in sequences]))
 
     @staticmethod
     def concatenate(parts: Sequence[Ragged]) -> Ragged:
         if len(parts) == 1:
             return parts[0]
-        return Ragged(torch.cat([p.rows for p in parts]), offsets_of(torch.cat([p.lengths for p in parts])))
+        return Ragged(_join([p.rows for p in parts]), offsets_of(torch.cat([p.lengths for p in parts])))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

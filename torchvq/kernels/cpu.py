@@ -1,7 +1,7 @@
 """The CPU back end: shares the work of each primitive among threads that run the Numba loops."""
 
 from collections.abc import Callable
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,14 +35,19 @@ def _task_count(work: int) -> int:
     return max(1, min(4 * torch.get_num_threads(), work // SMALLEST_TASK), work // LARGEST_TASK)
 
 
+def _runs(count: int, tasks: int) -> list[tuple[int, int]]:
+    tasks = min(tasks, count)
+    return [(count * task // tasks, count * (task + 1) // tasks) for task in range(tasks)]
+
+
 def _each_speaker(
     loop: Callable[..., None], frames: Ragged, cost: int, *more: Any, chosen: NDArray | None = None
 ) -> None:
     """Run a loop over each speaker's own frames, or over those `chosen`. `cost` is multiply-adds for each value."""
     speakers = np.arange(len(frames)) if chosen is None else chosen
-    tasks = max(1, min(len(speakers), _task_count(cost * frames.rows.numel() * len(speakers) // len(frames))))
-    arguments = (_array(frames.rows), _array(frames.offsets), *more)
-    parallel_map(lambda share: loop(*arguments, share), np.array_split(speakers, tasks) if tasks > 1 else [speakers])
+    tasks = _task_count(cost * frames.rows.numel() * len(speakers) // len(frames))
+    shares = [speakers[start:stop] for start, stop in _runs(len(speakers), tasks)] if len(speakers) else []
+    parallel_map(partial(loop, _array(frames.rows), _array(frames.offsets), *more), shares)
 
 
 def _score(loop: Callable[..., None], rows: Tensor, offsets: Tensor | None, models: Tensor, *more: Any) -> Tensor:
@@ -62,9 +67,30 @@ def _score(loop: Callable[..., None], rows: Tensor, offsets: Tensor | None, mode
         if stop > start:
             group = -(-count // max(1, round(tasks * (stop - start) / frames)))
             shares += [(s, min(s + group, count), start, stop, sequence) for s in range(0, count, group)]
-    arguments = (_array(rows), edges, _array(models), *more, out)
-    parallel_map(lambda share: loop(*arguments, share), shares)
+    parallel_map(partial(loop, _array(rows), edges, _array(models), *more, out), shares)
     return torch.from_numpy(out).T
+
+
+def _race(frames: NDArray, offsets: NDArray, codebooks: NDArray, top: int, gains: NDArray, out: NDArray) -> None:
+    """Run `cpu_search` on some sequences."""
+    frames, offsets, lengths, trials = (
+        frames[offsets[0] : offsets[-1]],
+        offsets - offsets[0],
+        np.diff(offsets),
+        len(out),
+    )
+    owners = np.arange(trials).repeat(lengths)
+    frames = frames[np.argsort(owners + (np.arange(len(frames)) - offsets[owners]) * 0.6180339887498949 % 1)]
+    opening = frames[(offsets[:-1, None] + np.arange(FIRST) % lengths[:, None]).ravel()]
+    first, sums, work = np.empty((*out.shape, FIRST), np.float32), np.empty_like(out), len(opening) * codebooks.size
+    parallel_map(
+        partial(cpu_search.open_race, opening, codebooks, first, sums), _runs(len(codebooks), _task_count(work))
+    )
+    tasks = _task_count(work // 3)
+    turns = -(-tasks // trials)  # With few trials, the speakers of each are dealt out too.
+    shares = [(*run, turn, turns) for run in _runs(trials, tasks) for turn in range(turns)]
+    order = np.argsort(sums * gains)
+    parallel_map(partial(cpu_search.race, frames, offsets, codebooks, first, gains, order, top, out), shares)
 
 
 def _whole_blocks(weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,22 +123,15 @@ class CpuKernels(Kernels):
         weights = np.broadcast_to(np.float32(1) if gains is None else gains.numpy(), out.shape)
         for start in range(0, len(frames), step := max(1, SEARCH_PAIRS // count)):
             span = slice(start, start + step)
-            self._race(frames.select(span), codebooks, origin, top, weights[span].copy(), out[span])
+            _race(
+                _array(frames.rows),
+                _array(frames.offsets)[start : start + step + 1],
+                _array(codebooks),
+                top,
+                weights[span].copy(),
+                out[span],
+            )
         return torch.from_numpy(out)
-
-    def _race(self, frames: Ragged, codebooks: Tensor, origin: Origin, top: int, gains: NDArray, out: NDArray) -> None:
-        offsets, lengths, trials = _array(frames.offsets), _array(frames.lengths), len(frames)
-        owners = np.repeat(np.arange(trials), lengths)
-        spread = (np.arange(len(owners)) - offsets[owners]) * 0.6180339887498949 % 1
-        rows = _array(frames.rows)[np.argsort(owners + spread)]
-        opening = rows[(offsets[:-1, None] + np.arange(FIRST) % lengths[:, None]).ravel()]
-        first = self.distances(torch.from_numpy(opening), None, codebooks, origin).numpy().T.reshape(-1, trials, FIRST)
-        order = np.argsort(np.einsum("sut->us", first) * gains)
-        tasks = _task_count(trials * FIRST * codebooks.numel() // 8)
-        turns, edges = -(-tasks // trials), np.linspace(0, trials, min(tasks, trials) + 1).astype(int).tolist()
-        shares = [(*span, turn, turns) for span in pairwise(edges) for turn in range(turns)]
-        arguments = (rows, offsets, _array(codebooks), first, gains, np.ascontiguousarray(order), top, out)
-        parallel_map(lambda share: cpu_search.race(*arguments, share), shares)
 
     def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
         weights, biases = _whole_blocks(weights, biases)

@@ -1,7 +1,7 @@
 """The Numba loops that train codebooks: each speaker's frames meet that speaker's codebook only."""
 
 import numpy as np
-from numpy import float32, int32, uint32
+from numpy import float32, int32, int64, uint32
 from numpy.typing import NDArray as Array
 
 from torchvq.kernels import simd
@@ -12,6 +12,7 @@ from torchvq.kernels.simd import (
     LANES,
     LanesType,
     compiled,
+    inner,
     load,
     load_first,
     minimum,
@@ -25,10 +26,12 @@ MOST_MOVERS = 0.6
 
 
 @step
-def _nearest(tile: Array, rows: Array, norms: Array, size: int, width: int, subtract: bool) -> tuple[LanesType, ...]:
-    best, labels = splat(FAR), splat(0.0)
+def _nearest(
+    tiles: Array, t: int, rows: Array, norms: Array, shape: tuple[int, int], subtract: bool
+) -> tuple[LanesType, ...]:
+    (size, width), best, labels = shape, splat(FAR), splat(0.0)
     for m in range(0, size, BLOCK):
-        block = (tile, 0, rows, m * width, width, norms, m, width)
+        block = (tiles, t * width, rows, m * width, width, norms, m, width)
         costs = simd.squared_differences(*block) if subtract else simd.products(*block)
         least, place = costs[0], splat(0.0)
         for i in range(1, BLOCK):
@@ -39,32 +42,42 @@ def _nearest(tile: Array, rows: Array, norms: Array, size: int, width: int, subt
     return best, labels
 
 
-@compiled
-def _assign(frames: Array, codebook: Array, ceilings: Array, best: Array, found: Array) -> None:
+@inner
+def _tiled(frames: Array) -> tuple[Array, Array]:
+    """The frames' tiles, and their squared lengths."""
+    count, width = frames.shape
+    tiles, lengths = scratch(round_up(count, LANES) * width), scratch(count)
+    for t in range(0, count, LANES):
+        transpose(frames, t, min(LANES, count - t), tiles[t * width :])
+        length = splat(0.0)
+        for j in range(t * width, (t + LANES) * width, LANES):
+            length = length + load(tiles, j) * load(tiles, j)
+        store(lengths, t, length)
+    return tiles, lengths[:count]
+
+
+@inner
+def _assign(tiled: tuple[Array, Array], codebook: Array, ceilings: Array, best: Array, found: Array) -> None:
     """Each frame's least squared distance from `codebook` (1, M, d), and that codeword's index as a float.
 
     `ceilings` are distances that these will be compared with, which tells how exact they must be.
     """
-    size, width = codebook.shape[1:]
+    (tiles, lengths), (size, width) = tiled, codebook.shape[1:]
     padded, one, have_plain_rows = round_up(size, BLOCK), float32(1), False
-    tile, rows, plain_rows = scratch(LANES * width), scratch(padded * width), scratch(padded * width)
-    norms, unused, zeros = scratch(padded), scratch(padded), np.zeros(max(width, padded), float32)
+    rows, plain_rows, norms, unused = scratch(padded * width), scratch(padded * width), scratch(padded), scratch(padded)
+    zeros = np.zeros(max(width, padded), float32)
     expand(codebook, 0, zeros, one, -2.0, rows, norms)
-    for start in range(0, len(frames), LANES):
-        count, length = min(LANES, len(frames) - start), splat(0.0)
-        transpose(frames, start, count, tile)
-        for j in range(width):
-            length = length + load(tile, j * LANES) * load(tile, j * LANES)
-        least, nearest = _nearest(tile, rows, norms, size, width, False)
-        least = simd.maximum(least + length, 0.0)
-        store(best, start, minimum(least, load(ceilings, start)) - length * CLOSE_TO_ASSIGN)
-        if simd.total(load_first(best, start, count)) < 0:
+    for t in range(0, len(lengths), LANES):
+        least, nearest = _nearest(tiles, t, rows, norms, (size, width), False)
+        least = simd.maximum(least + load(lengths, t), 0.0)
+        store(best, t, minimum(least, load(ceilings, t)) - load(lengths, t) * CLOSE_TO_ASSIGN)
+        if simd.total(load_first(best, t, len(lengths) - t)) < 0:
             if not have_plain_rows:
                 expand(codebook, 0, zeros, one, 1.0, plain_rows, unused)
                 have_plain_rows = True
-            least, nearest = _nearest(tile, plain_rows, zeros, size, width, True)
-        store(best, start, least)
-        store(found, start, minimum(nearest, float32(size - 1)))
+            least, nearest = _nearest(tiles, t, plain_rows, zeros, (size, width), True)
+        store(best, t, least)
+        store(found, t, minimum(nearest, float32(size - 1)))
 
 
 @step
@@ -79,56 +92,56 @@ def _gather(rows: Array, which: Array, count: int) -> Array:
 
 @step
 def _search_moved(
-    frames: Array, codebook: Array, moved: Array, labels: Array, errors: Array, best: Array, found: Array
+    frames: Array,
+    tiled: tuple[Array, Array],
+    codebook: Array,
+    moved: Array,
+    last: tuple[Array, Array],
+    best: Array,
+    found: Array,
 ) -> None:
-    """What `_assign` would give, from the last step's `labels` and `errors`.
+    """What `_assign` would give, from the `last` step's labels and errors.
 
     No codeword that stayed is nearer than before. So only a frame whose own moved away must meet those again.
     """
-    size, width = codebook.shape[1:]
+    (labels, errors), (size, width) = last, codebook.shape[1:]
     movers, doubtful, count, doubts = np.empty(size, int32), np.empty(len(frames), int32), 0, 0
     for m in range(size):
         movers[count] = m
         count += moved[m]
     if count:
-        _assign(frames, _gather(codebook[0], movers, count).reshape(1, count, width), errors, best, found)
+        _assign(tiled, _gather(codebook[0], movers, count).reshape(1, count, width), errors, best, found)
     for t in range(len(frames)):
         nearer = count > 0 and best[t] < errors[t]
-        doubtful[uint32(doubts)] = t
+        doubtful[uint32(doubts)] = t  # Unsigned indices skip Numba's test for negative ones.
         doubts += moved[uint32(labels[t])] & (not nearer)
         best[t], found[t] = (best[t], movers[uint32(found[t])]) if nearer else (errors[t], labels[t])
     if doubts:
-        again, places, ceilings = scratch(doubts), scratch(doubts), scratch(doubts)
+        again, places = scratch(doubts), scratch(doubts)
         for n in range(doubts):
-            ceilings[n] = FAR
-        _assign(_gather(frames, doubtful, doubts), codebook, ceilings, again, places)
+            again[n] = FAR
+        _assign(_tiled(_gather(frames, doubtful, doubts)), codebook, again, again, places)
         for n in range(doubts):
             best[doubtful[n]], found[doubtful[n]] = again[n], places[n]
 
 
 @step
-def _move(frames: Array, labels: Array, moved: Array, codebook: Array, counts: Array) -> None:
-    """Count the cells in the mask `moved`, and put their codewords at their means."""
-    size, width = codebook.shape[1:]
-    stride, members, count = round_up(width, LANES), np.empty(len(frames), uint32), 0
-    sums = scratch(size * stride)
-    for m in range(size):
-        counts[m] *= not moved[m]
-        for j in range(0, width, LANES):
-            store(sums, m * stride + j, 0.0)
-    for t in range(len(frames)):
-        members[uint32(count)] = t  # Unsigned indices skip Numba's test for negative ones.
-        count += moved[uint32(labels[t])]
+def _add(sums: Array, frames: Array, t: int, codebook: Array, m: int, sign: float32) -> None:
+    """A frame's residual joins its cell's sum, or leaves it."""
+    width = frames.shape[1]
     for j in range(0, width, LANES):
-        for n in range(count):
-            cell = uint32(labels[members[n]])
-            counts[cell] += j == 0
-            codeword = load_first(codebook, cell * width + j, width - j)
-            residual = load_first(frames, members[n] * width + j, width - j) - codeword
-            store(sums, cell * stride + j, load(sums, cell * stride + j) + residual)
+        residual = load_first(frames, t * width + j, width - j) - load_first(codebook, m * width + j, width - j)
+        at = m * round_up(width, LANES) + j
+        store(sums, at, load(sums, at) + residual * sign)
+
+
+@step
+def _move(sums: Array, counts: Array, codebook: Array) -> None:
+    size, width = codebook.shape[1:]
+    stride = round_up(width, LANES)
     for m in range(size):
         for j in range(0, width, LANES):
-            shift = load(sums, m * stride + j) * (float32(1) / float32(max(counts[m], 1)))
+            shift = load(sums, m * stride + j) * (float32(min(counts[m], 1)) / float32(max(counts[m], 1)))
             store(sums, m * stride + j, load_first(codebook, m * width + j, width - j) + shift)
     for m in range(size):  # Apart from the loads above, which would wait on these overlapping stores.
         for j in range(0, width, LANES):
@@ -145,41 +158,57 @@ def lloyd_steps(
     progress: float32,
     speakers: Array,
 ) -> None:
-    """All of a speaker's steps in a row, while its frames are in the cache."""
-    all_labels, all_errors, counts, empty, steps, totals = cells
-    size = codebooks.shape[1]
-    moved = np.empty(size, np.bool_)
+    """All of a speaker's steps in a row, while its frames are in the cache.
+
+    Residuals around a mean sum to zero, so only the frames that change cells move the codewords.
+    The first step has no means yet, and the last sums every frame again to shed the rounding.
+    """
+    all_labels, all_errors, all_counts, empty, steps, totals = cells
+    size, width = codebooks.shape[1:]
+    moved, sums = np.empty(size, np.bool_), scratch(size * round_up(width, LANES))
     for s in speakers:
         frames, labels = rows[offsets[s] : offsets[s + 1]], all_labels[offsets[s] : offsets[s + 1]]
-        codebook, count, first, movers = codebooks[s : s + 1], len(frames), True, size
-        errors, best, found = scratch(count), scratch(count), scratch(count)
-        for t in range(0, count, LANES):
-            store(errors, t, FAR)
+        codebook, counts, count, first, movers = codebooks[s : s + 1], all_counts[s], len(frames), True, size
+        tiled, errors, best, found = _tiled(frames), scratch(count), scratch(count), scratch(count)
+        changed, left = np.empty(count, uint32), np.empty(count, int32)
+        for t in range(count):
+            errors[t] = FAR
         while True:
             if movers > MOST_MOVERS * size:
-                _assign(frames, codebook, errors, best, found)
+                _assign(tiled, codebook, errors, best, found)
             else:
-                _search_moved(frames, codebook, moved, labels, errors, best, found)
-            errors, best, total = best, errors, 0.0
-            for m in range(size):
-                moved[m] = first
+                _search_moved(frames, tiled, codebook, moved, (labels, errors), best, found)
+            errors, best, total, changes = best, errors, 0.0, 0
             for t in range(0, count, LANES):
                 total += simd.total(load_first(errors, t, count - t))
             for t in range(count):
-                label = int32(found[t])
-                if label != labels[t]:
-                    moved[label] = moved[labels[t]] = True
-                    labels[t] = label
-            _move(frames, labels, moved, codebook, counts[s])
-            first, movers, empty[s] = False, 0, 0
+                changed[uint32(changes)], left[uint32(changes)], labels[t] = t, labels[t], found[t]
+                changes += first | (left[uint32(changes)] != labels[t])
+            for m in range(size):
+                moved[m], counts[m] = first, 0 if first else counts[m]
+            for n in range(changes):
+                old, new = uint32(left[n]), uint32(labels[changed[n]])
+                moved[old] = moved[new] = True
+                counts[old] -= not first
+                counts[new] += 1
+            movers, empty[s], steps[s] = 0, 0, steps[s] + 1
             for m in range(size):
                 movers += moved[m]
-                empty[s] += counts[s, m] == 0
-            steps[s] += 1
+                empty[s] += counts[m] == 0
             totals[steps[s], s] = total
             active[s] = 0 < totals[steps[s], s] < totals[steps[s] - 1, s] * progress
-            if not active[s] or empty[s] or steps[s] == len(totals) - 1:
+            last = not active[s] or empty[s] > 0 or steps[s] == len(totals) - 1
+            for j in range(0, size * round_up(width, LANES), LANES):
+                store(sums, j, 0.0)
+            for n in range(count if first or last else changes):
+                t = n if first or last else int64(changed[n])
+                _add(sums, frames, t, codebook, labels[uint32(t)], float32(1))
+                if not (first or last):
+                    _add(sums, frames, t, codebook, left[n], float32(-1))
+            _move(sums, counts, codebook)
+            if last:
                 break
+            first = False
         for t in range(count):
             all_errors[offsets[s] + t] = errors[t]
 

@@ -30,6 +30,24 @@ def _distances(tiles: Array, t: int, codebooks: Array, s: int, zeros: Array) -> 
     return simd.sqrt(best)
 
 
+@compiled
+def open_race(frames: Array, codebooks: Array, first: Array, sums: Array, share: tuple[int, int]) -> None:
+    """Some speakers meet each trial's FIRST frames: distances `first` (U, S, FIRST), and their `sums` (U, S)."""
+    (count, size, width), zeros = codebooks.shape, np.zeros(BLOCK, float32)
+    tiles = scratch(frames.size)
+    transpose(frames, 0, len(frames), tiles)
+    for s in range(*share):
+        for j in range(0, size * width, 16):
+            simd.prefetch(codebooks, (s + 1) * size * width + j)
+        for u in range(len(sums)):
+            total = splat(0.0)
+            for t in range(0, FIRST, LANES):
+                found = _distances(tiles, u * FIRST + t, codebooks, s, zeros)
+                store(first, (u * count + s) * FIRST + t, found)
+                total = total + found
+            sums[u, s] = simd.total(total)
+
+
 @step
 def _enter(winners: Array, value: float) -> None:
     """`winners` are the least values so far, in order."""
@@ -49,7 +67,7 @@ def race(
     out: Array,
     share: tuple[int, int, int, int],
 ) -> None:
-    """`first` is distances (S, U, FIRST), and `order` (U, S) ranks speakers on them. Sizes are at least BLOCK."""
+    """`order` (U, S) ranks the speakers on their `first` distances. Sizes are at least BLOCK."""
     first_trial, last_trial, turn, turns = share
     width, zeros, values, winners = frames.shape[1], np.zeros(BLOCK, float32), scratch(LANES), np.empty(top)
     for u in range(first_trial, last_trial):
@@ -72,7 +90,7 @@ def race(
         for s in order[u, leaders + turn :: turns]:
             total, gaps, squares = 0.0, 0.0, 0.0
             for t in range(0, count, LANES):
-                at = (s * len(out) + u) * FIRST + t
+                at = (u * len(codebooks) + s) * FIRST + t
                 store(values, 0, load(first, at) if t < FIRST else _distances(tiles, t, codebooks, s, zeros))
                 found, heard = load_first(values, 0, count - t), t + LANES
                 gap = found - load_first(usual, t, count - t)

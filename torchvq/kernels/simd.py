@@ -33,6 +33,8 @@ def compiled(function: Callable[..., Any], fastmath: bool = False) -> Any:
 
 # For the steps of a kernel, which Python never calls: leaving out the wrappers shortens compilation.
 step = njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, forceinline=True)
+# For a large step with several callers, which is compiled once.
+inner = njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)
 
 
 class LanesType(types.Type):

@@ -15,6 +15,7 @@ from harness import fastest
 from torchvq import Gallery
 
 PEERS = Path(__file__).with_name("peers.py")
+REPEATS = 3  # From files to answers, the best of this many counts, for torchvq and peers alike.
 # Prints a command's peak memory. A small parent is needed, as a child's peak starts at its parent's size.
 MEASURED = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
@@ -55,25 +56,20 @@ def run(table, data):
         for name in ("scikit-learn", "resemblyzer"):
             command = [os.environ.get("PEERS_PYTHON", sys.executable), PEERS, name, corpus]
             with suppress(subprocess.CalledProcessError):
-                peers[name] = min(timed(folder, command)[0] for _ in range(2))  # Their first run compiles too.
+                peers[name] = min(timed(folder, command)[0] for _ in range(REPEATS))  # Their first run compiles too.
                 table.add(f"{name}, for comparison", "speechocean", peers[name], {})
-        for title, gallery, environment in (
-            ("compiling the kernels", "first", {"NUMBA_CACHE_DIR": f"{folder}/fresh"}),
-            ("", "voices", {}),
-        ):
+
+        def both_verbs(gallery, **environment):
             verbs = [["enroll", gallery, corpus / "enroll"], ["identify", gallery, corpus / "test"]]
-            shape = ", ".join(filter(None, ["speechocean", title]))
-            row(
-                "enroll, then identify",
-                shape,
-                [[*verb, "--device", device] for verb in verbs],
-                peers,
-                "" if title else "3x",
-                **environment,
-            )
+            return timed(folder, *([*ours, *verb, "--device", device] for verb in verbs), **environment)
+
+        seconds, memory = both_verbs("voices", NUMBA_CACHE_DIR=f"{folder}/fresh")
+        table.add("enroll, then identify", "speechocean, compiling the kernels", seconds, peers, "", memory)
+        seconds, memory = min(both_verbs(f"voices {turn}") for turn in range(REPEATS))
+        table.add("enroll, then identify", "speechocean", seconds, peers, "3x", memory)
         script = f"import torchvq; g = torchvq.Gallery(device='{device}'); g.enroll('{corpus}/enroll'); "
         script += f"[*g.identify_all('{corpus}/test')]"
-        seconds, memory = timed(folder, [sys.executable, "-c", script])
+        seconds, memory = min(timed(folder, [sys.executable, "-c", script]) for _ in range(REPEATS))
         table.add("the same in one Python script", "speechocean", seconds, peers, "3x", memory)
 
         tests = sorted(corpus.glob("test/*/*"))

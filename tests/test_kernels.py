@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 from support import random
 from torchvq.kernels import Kernels, choose_kernels, reference
-from torchvq.kernels.precision import Origin
+from torchvq.kernels.precision import NEGLIGIBLE, Origin
 from torchvq.kernels.reference import Cells
 from torchvq.ragged import Ragged
 
@@ -148,6 +148,7 @@ def test_posterior_sums_under_own_mixtures_or_one_on_fewer_features(backend, len
         posteriors = terms.softmax(1)
         expected = [posteriors.sum(0), posteriors.T @ torch.cat([x**2, x], 1), terms.logsumexp(1).sum()]
         assert_close(found, expected, check_dtype=False, **LOOSE)
+        assert_close(kernels.posterior_sums(frames, weights, biases, squares=False)[1][u], found[1][:, width:])
 
 
 @given(st.lists(st.integers(0, 400), min_size=1, max_size=3).filter(any), widths, st.integers(1, 20), st.booleans())
@@ -159,7 +160,9 @@ def test_posterior_moments(backend, lengths, width, size, fewer):
     for x, found in zip(frames, kernels.posterior_moments(frames, weights, biases, width), strict=True):
         y = torch.nn.functional.pad(x[:, :width].double(), (0, 1), value=1.0)
         terms = torch.cat([y[:, :aligned] ** 2, y[:, :aligned]], 1) @ weights[0].double().T + biases
-        assert_close(found.double(), torch.einsum("tm,ti,tj->mij", terms.softmax(1), y, y), rtol=1e-4, atol=2e-3)
+        assert_close(
+            found.double(), torch.einsum("tm,ti,tj->mij", (terms.softmax(1) - NEGLIGIBLE).relu(), y, y), **LOOSE
+        )
 
 
 def every_path(emissions, log_start, log_transitions):

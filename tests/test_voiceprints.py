@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from support import random
 from torchvq.kernels import choose_kernels
+from torchvq.kernels.precision import NEGLIGIBLE
 from torchvq.models import supervectors as long
 from torchvq.models.background import ALIGNED
 from torchvq.ragged import Ragged
@@ -37,9 +38,9 @@ def naive_shifts(x, fine):
 
 def naive_covariances(x, coarse):
     identity = torch.eye(long.PAIRED)
-    for shares, local in zip(posteriors(x, coarse), coarse["local"]):
+    for shares, local in zip((posteriors(x, coarse) - NEGLIGIBLE).relu(), coarse["local"]):
         y, count = x[:, : long.PAIRED] @ local, shares.sum()
-        freedom, scatter = count**2 / (count + 1), count * torch.cov(y.T, correction=0, aweights=shares)
+        freedom, scatter = count**2 / (count + 1), count * torch.cov(y.T, correction=0, aweights=shares + 1e-30)
         excess = (scatter - freedom * identity) / (freedom + long.COVARIANCE_RELEVANCE)
         size = excess.square().sum() / long.PAIRED
         bent = excess - long.BEND * (excess @ excess - size * identity) / (1 + 4 * size).sqrt()
@@ -48,11 +49,11 @@ def naive_covariances(x, coarse):
 
 def test_supervectors_follow_the_formula_alone_and_in_a_batch(shared):
     clips, exact = [voice(3, 1, 1), voice(4, 1, 90), voice(5, 1, 700)], {k: v.double() for k, v in shared.items()}
-    for clip, found in zip(clips, long.supervectors(Ragged.pack(clips), shared, KERNELS)):
+    for clip, found in zip(clips, *long.supervectors(Ragged.pack(clips), shared, KERNELS), strict=True):
         parts = []
         for prefix, formula in (("fine/", naive_shifts), ("coarse/", naive_covariances)):
             own = section(exact, prefix)
-            part = torch.cat([*formula(clip.double(), own)])
+            part = torch.cat([*formula((clip - exact["centre"]) @ exact["whitening"], own)])
             part = part - (own["directions"] @ part * own["damping"]) @ own["directions"]
             parts.append(part / part.norm() / 2**0.5)
         assert_close(found.double(), torch.cat(parts), rtol=0, atol=2e-4)
@@ -63,7 +64,7 @@ def test_covariances_tell_voices_apart_and_ignore_an_offset_in_the_fine_features
         clips = Ragged.pack(
             [voice(seed, take, 500) + offset * (torch.arange(WIDTH) >= ALIGNED) for seed in range(20, 28)]
         )
-        return long.supervectors(clips, shared, KERNELS)[:, shared["fine/means"].numel() :]
+        return next(long.supervectors(clips, shared, KERNELS))[:, shared["fine/means"].numel() :]
 
     assert (covariances(1, 0) @ covariances(2, 0).T).argmax(1).tolist() == list(range(8))
     assert_close(covariances(1, 2), covariances(1, 0), rtol=0, atol=1e-4)

@@ -1,6 +1,7 @@
 """The `torchvq` command: its flags and exit statuses. Torch is imported only once a command needs it."""
 
 import argparse
+import ctypes
 import gc
 import io
 import logging
@@ -14,6 +15,7 @@ from torchvq.app.terminal import note
 from torchvq.errors import TorchVQError
 
 ERROR, INTERRUPTED = 2, 130
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 # These take Hydra overrides in place of flags, and parse them themselves.
 EXPERIMENTS = {
     "train": "train a model of every speaker in a corpus",
@@ -135,20 +137,30 @@ def _flush_or_discard() -> None:
 
 def main(*command: str) -> NoReturn:
     """Run as a process of its own."""
-    # Torch's idle threads spin for milliseconds, which starves our kernels' threads; and large fresh
-    # tensors fault in faster on huge pages. Both are read when torch loads.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    if sys.platform == "linux":
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    gc.set_threshold(100_000)  # Imports make many objects and little garbage.
+    _tune_process()
     sys.excepthook = _crash
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the output's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    status = run([*command, *sys.argv[1:]])
+    arguments = [*command, *sys.argv[1:]]
+    status = run(arguments)
     if status == INTERRUPTED:
         os._exit(status)  # Without waiting for threads that are decoding.
+    if arguments and arguments[0] in VERBS:
+        _flush_or_discard()
+        os._exit(status)  # A verb has closed its files, and unloading torch would take a tenth of a short one's time.
     gc.freeze()
     sys.exit(status)
+
+
+def _tune_process() -> None:
+    """Before torch loads, which is when it reads these."""
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # Its idle threads would spin for long, and starve our kernels'.
+    gc.set_threshold(100_000)  # Imports make many objects and little garbage.
+    if sys.platform == "linux":  # Fresh memory is slow to fault in, so take huge pages, and reuse what is freed.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+        if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+            set_option(M_TRIM_THRESHOLD, 1 << 29)
+            set_option(M_MMAP_THRESHOLD, 1 << 27)
 
 
 def _crash(*error: Any) -> None:

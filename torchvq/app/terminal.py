@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from typing import TYPE_CHECKING
 
 from torchvq.app.escaping import for_terminal
@@ -18,6 +19,7 @@ def progress(title: str, total: int, unit: str) -> "tqdm":
     """A bar, shown only on a terminal, and by a team's leader."""
     from tqdm import tqdm
 
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which some systems report as leaked at exit.
     return tqdm(
         desc=title, total=total, unit=f" {unit}", disable=os.environ.get("RANK", "0") != "0" or None, leave=False
     )

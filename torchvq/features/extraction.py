@@ -17,8 +17,8 @@ from torchvq.ragged import Ragged, offsets_of, spans
 from torchvq.threads import parallel_map
 from torchvq.timing import Stopwatch
 
-# Stored bytes in one batch: about ten minutes of FLAC, or an hour of heavily compressed speech.
-BATCH_BYTES = 12 << 20
+# Stored bytes in one batch: about four minutes of FLAC. The arrays of a larger one are slow to allocate.
+BATCH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, eq=False)

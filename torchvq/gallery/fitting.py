@@ -56,6 +56,7 @@ class Fitter:
     recording_bands: Tensor
     speaker_bands: Tensor
     compute: Compute
+    thorough: bool = True  # Whether most of the speech will be asked for.
 
     @property
     def members(self) -> Tensor:
@@ -73,7 +74,7 @@ class Fitter:
     def _everyone(self) -> Speech | None:
         """A gallery that is small enough is converted once."""
         small = len(self.kept.speech.recordings.rows) <= SHARED_FRAMES
-        return self._convert(torch.arange(len(self.kept.names))) if small else None
+        return self._convert(torch.arange(len(self.kept.names))) if small and self.thorough else None
 
     def _convert(self, speakers: Tensor, most: int | None = None) -> Speech:
         speech, own = (

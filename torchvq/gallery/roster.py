@@ -99,7 +99,7 @@ class Roster:
     def widest_common_view(self, compute: Compute) -> Fitter:
         """The view in which every speaker can be compared with every other."""
         view = views_of(self.recipe.feature).all[int(self.bands.max())]
-        return Fitter(self.recipe, self.kept, view, *find_bands(self.recipe, self.kept), compute)
+        return Fitter(self.recipe, self.kept, view, *find_bands(self.recipe, self.kept), compute, thorough=False)
 
     @property
     def trials_at_once(self) -> int:

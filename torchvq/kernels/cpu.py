@@ -142,9 +142,11 @@ class CpuKernels(Kernels):
         _each_speaker(cpu_mixtures.own_log_sum_exp, frames, biases[0].numel(), *map(_array, model), out)
         return torch.from_numpy(out).T
 
-    def posterior_sums(self, frames: Ragged, weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def posterior_sums(
+        self, frames: Ragged, weights: Tensor, biases: Tensor, squares: bool = True
+    ) -> tuple[Tensor, Tensor, Tensor]:
         size, model = biases.shape[1], tuple(map(_array, _whole_blocks(weights, biases)))
-        shape = (len(frames), model[1].shape[1], 2 * frames.rows.shape[1])
+        shape = (len(frames), model[1].shape[1], (1 + squares) * frames.rows.shape[1])
         counts, sums, totals = (np.empty(shape[:axes], np.float32) for axes in (2, 3, 1))
         _each_speaker(cpu_mixtures.posterior_sums, frames, 3 * size, *model, counts, sums, totals)
         return torch.from_numpy(counts[:, :size]), torch.from_numpy(sums[:, :size]), torch.from_numpy(totals)

@@ -5,12 +5,11 @@ from numpy.typing import NDArray as Array
 
 from torchvq.kernels import simd
 from torchvq.kernels.cpu_loops import exponentials, log_sum_exp, round_up, scratch, transpose
+from torchvq.kernels.precision import NEGLIGIBLE
 from torchvq.kernels.simd import BLOCK, LANES, LanesType, compiled, load, load_first, splat, step, store
 
 # Frames whose posteriors are held at once. An odd number of vectors keeps their rows in different cache sets.
 RUN = 5 * LANES
-# A posterior this small adds nothing to moments that float32 would keep for long. Most are.
-NEGLIGIBLE = 1e-5
 
 
 @compiled
@@ -46,7 +45,8 @@ def posterior_sums(
 ) -> None:
     """Two products: frames along the lanes give the posteriors, then features along the lanes give their sums."""
     (size, terms_width), width = weights.shape[1:], frames.shape[1]
-    stride, nothing = round_up(2 * width + 1, LANES), zeros(BLOCK, float32)
+    columns, squared = sums.shape[2], sums.shape[2] - width
+    stride, nothing = round_up(columns + 1, LANES), zeros(BLOCK, float32)
     plain, tile, terms = scratch(LANES * width), scratch(LANES * terms_width), scratch(size * RUN)
     values, shares, rows, running = scratch(LANES), scratch(RUN), scratch(RUN * stride), scratch(size * stride)
     for u in sequences:
@@ -64,11 +64,11 @@ def posterior_sums(
                     at = (start + t) * width + j
                     simd.prefetch(frames, at + RUN * width - j // 2)
                     x, later = (
-                        load_first(frames, at, width - j),
-                        simd.load_between(frames, at - width, width - j, 2 * width - j),
+                        load_first(frames, at, squared - j),
+                        simd.load_between(frames, at - squared, squared - j, columns - j),
                     )
                     store(rows, j * RUN + t * LANES, (x * x + later) * shares[t])
-                rows[(stride - LANES) * RUN + t * LANES + 2 * width % LANES] = shares[t]
+                rows[(stride - LANES) * RUN + t * LANES + columns % LANES] = shares[t]
             for j in range(0, stride, LANES):
                 for m in range(0, size, BLOCK):
                     block = simd.products(rows, j * RUN, terms, m * RUN, RUN, nothing, 0, count)
@@ -76,9 +76,9 @@ def posterior_sums(
                         store(running, (m + i) * stride + j, load(running, (m + i) * stride + j) + block[i])
         totals[u] = total
         for m in range(size):
-            counts[u, m] = running[m * stride + 2 * width]
-            for j in range(0, 2 * width, LANES):
-                simd.store_first(sums, (u * size + m) * 2 * width + j, 2 * width - j, load(running, m * stride + j))
+            counts[u, m] = running[m * stride + columns]
+            for j in range(0, columns, LANES):
+                simd.store_first(sums, (u * size + m) * columns + j, columns - j, load(running, m * stride + j))
 
 
 @compiled
@@ -106,11 +106,11 @@ def posterior_moments(
                 rows[t * stride + side - 1] = 1
             for m in range(size):
                 for t in range(0, count, LANES):
-                    store(terms, m * RUN + t, load(terms, m * RUN + t) * load(shares, t))
+                    store(terms, m * RUN + t, load(terms, m * RUN + t) * load(shares, t) - NEGLIGIBLE)
                 picked = 0
                 for t in range(count):
                     picks[uint64(picked)] = t
-                    picked += terms[uint64(m * RUN + t)] > NEGLIGIBLE
+                    picked += terms[uint64(m * RUN + t)] > 0
                 for j in range(stride - LANES, -1 if picked else stride, -LANES):
                     for n in range(picked):
                         y = load(rows, picks[n] * uint64(stride) + uint64(j))

@@ -19,6 +19,8 @@ CLOSE = 2.0**-8
 CLOSE_TO_ASSIGN = 2.0**-13
 # The least chance that the forward algorithm gives a state, so that its logarithm is finite.
 UNREACHED = 1e-37
+# A posterior too small to be worth an outer product. Most are.
+NEGLIGIBLE = 0.01
 # A predictor that leaves under this share of a frame's energy is perfect.
 PREDICTED = 1e-12
 

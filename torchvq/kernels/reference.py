@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN, PREDICTED, UNREACHED, Origin
+from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN, NEGLIGIBLE, PREDICTED, UNREACHED, Origin
 from torchvq.ragged import Ragged, ranges
 
 SUBTRACT = "donot_use_mm_for_euclid_dist"
@@ -156,11 +156,14 @@ class Kernels:
             out[ranges(frames.offsets[group], part.lengths).to(out.device)] = values[part.owners, part.positions]
         return out
 
-    def posterior_sums(self, frames: Ragged, weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def posterior_sums(
+        self, frames: Ragged, weights: Tensor, biases: Tensor, squares: bool = True
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The E-step, of each sequence under its own model (U, M, 2K), (U, M), or under one model for all.
 
         A frame's posteriors are the softmax of the model's products with [x^2, x] of its first K features.
         Gives their sums (U, M), the sums of [x^2, x] weighted by them (U, M, 2d), and the summed `log_sum_exp` (U,).
+        Without `squares` the second is of x alone, (U, M, d).
         """
         width, aligned = frames.rows.shape[1], weights.shape[2] // 2
         shape = (len(frames), biases.shape[1], 2 * width)
@@ -171,12 +174,13 @@ class Kernels:
             posteriors = terms.softmax(2).mul_(real[..., None])
             counts[which], sums[which] = posteriors.sum(1), posteriors.mT @ x
             totals[which] = (terms.logsumexp(2) * real).sum(1)
-        return counts, sums, totals
+        return counts, sums if squares else sums[..., width:], totals
 
     def posterior_moments(self, frames: Ragged, weights: Tensor, biases: Tensor, width: int) -> Tensor:
         """Sums of y y' under the posteriors of one model for all, (1, M, 2K), (1, M): -> (U, M, width + 1, width + 1).
 
-        y is a frame's first `width` features, then 1. Posteriors are as in `posterior_sums`, and K <= width.
+        y is a frame's first `width` features, then 1. Posteriors are as in `posterior_sums`, with K <= width.
+        Each is lowered by NEGLIGIBLE, to zero at the least, so a frame is in few components.
         """
         size, aligned = biases.shape[1], weights.shape[2] // 2
         room, out = (
@@ -188,7 +192,7 @@ class Kernels:
             y = part.with_rows(pad(part.rows[:, :width], (0, 1), value=1.0)).padded(0.0)
             for x in y.split(room, 1):
                 terms = torch.cat([x[..., :aligned].square(), x[..., :aligned]], 2) @ weights[0].T + biases
-                posteriors = (terms - terms.amax(2, keepdim=True)).clamp_(min=-60).softmax(2)  # Subnormals are slow.
+                posteriors = terms.softmax(2).sub_(NEGLIGIBLE).clamp_(min=0)
                 sums = (posteriors[..., None] * x[:, :, None]).flatten(2).mT @ x
                 out[group.to(out.device)] += sums.unflatten(1, out.shape[1:3])
         return out

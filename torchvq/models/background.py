@@ -24,12 +24,6 @@ def alignment(background: Tensors) -> tuple[Tensor, Tensor]:
     return Mixtures(background["weights"][None], *parts).linear_form()
 
 
-def component_sums(frames: Ragged, background: Tensors, kernels: Kernels) -> tuple[Tensor, ...]:
-    """Each sequence's counts (U, M, 1), and sums of squared frames and of frames (U, M, d), for each component."""
-    counts, sums, _ = kernels.posterior_sums(frames, *alignment(background))
-    return counts[..., None], *sums.chunk(2, 2)
-
-
 def start_background(frames: Ragged, components: int, seed: int, kernels: Kernels) -> Tensors:
     """From k-means, with no ready background to lean on."""
     size = min(components, 4 * len(frames))  # With more, a few speakers would each be their own background.
@@ -38,16 +32,18 @@ def start_background(frames: Ragged, components: int, seed: int, kernels: Kernel
     return _refine(frames.rows, start, size, 4 * EM_STEPS, kernels)
 
 
-def adapt_background(frames: Ragged, prior: Tensors, kernels: Kernels) -> Tensors:
-    step = -(-len(frames.rows) // EM_FRAMES)
-    return _refine(frames.rows[::step], prior, PRIOR_FRAMES / step, EM_STEPS, kernels)
+def adapt_background(sample: Tensor, count: int, prior: Tensors, kernels: Kernels) -> Tensors:
+    """To `count` frames, from an even `sample` of them."""
+    rows = sample[:: -(-len(sample) // EM_FRAMES)]
+    return _refine(rows, prior, PRIOR_FRAMES * len(rows) / count, EM_STEPS, kernels)
 
 
 def _refine(rows: Tensor, prior: Tensors, belief: float, steps: int, kernels: Kernels) -> Tensors:
     """EM, as if `belief` more frames had come from the `prior`."""
     pieces, held, background = Ragged.pack([rows]).pieces(PIECE).recordings, belief * prior["weights"][:, None], prior
     for _ in range(steps):
-        counts, squares, sums = (part.sum(0) for part in component_sums(pieces, background, kernels))
+        counts, both, _ = kernels.posterior_sums(pieces, *alignment(background))
+        counts, (squares, sums) = counts.sum(0)[:, None], both.sum(0).chunk(2, 1)
         means = (sums + held * prior["means"]) / (counts + held)
         squares = (squares + held * (prior["variances"] + prior["means"].square())) / (counts + held)
         weights = (counts + held)[:, 0] / (counts + held).sum()

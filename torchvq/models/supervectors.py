@@ -3,25 +3,21 @@
 Under a fine background that is how its means shift. Under a coarse one it is how its features vary together,
 which another microphone hardly changes.
 
-`shared` holds the backgrounds under `fine/` and `coarse/`, each with `local` (M, d, d), a whitening inside every
-component. Each may also have `directions` (k, D) in its part of the vector, and their `damping` (k,).
+`shared` holds the `centre` (d,) and `whitening` (d, d) of all frames, and the backgrounds under `fine/` and `coarse/`.
+Each has `local` (M, d, d), a whitening inside every component, and perhaps `directions` (k, D) with their `damping`.
 """
+
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from torchvq.kernels import Kernels
-from torchvq.kernels.reference import with_squares, workspace
-from torchvq.models.background import (
-    ALIGNED,
-    EM_FRAMES,
-    adapt_background,
-    alignment,
-    component_sums,
-    start_background,
-)
+from torchvq.kernels.reference import workspace
+from torchvq.models.background import adapt_background, alignment, start_background
 from torchvq.models.base import Tensors
+from torchvq.models.distances import fit_whitening
 from torchvq.ragged import Ragged
 from torchvq.tensor_file import prefixed, section
 
@@ -30,8 +26,10 @@ FINE, COARSE = 128, 16
 PAIRED = 40
 # Frames that a component needs before its shift counts half, and before its covariance does.
 SHIFT_RELEVANCE, COVARIANCE_RELEVANCE = 16, 40
-# The frames that a ready covariance counts for, when it is adapted to a gallery.
-COVARIANCE_PRIOR = 600
+# The frames that a component's ready covariance counts for, and those of one that is only a diagonal.
+COVARIANCE_PRIOR, DIAGONAL_PRIOR = 600, 100
+# Local whitenings are fitted on about this many frames.
+LOCAL_FRAMES = 100_000
 # How far covariances are bent towards their matrix logarithm, so that a few loud events count for less.
 BEND = 0.3
 # Directions are learned from pieces of this many frames. With few speakers they would be the speakers' own.
@@ -40,37 +38,44 @@ PIECE, SPEAKERS_BEFORE_DIRECTIONS = 400, 12
 DIRECTIONS = {"fine/": (64, 0.002), "coarse/": (32, 0.001)}
 
 
-def supervectors(frames: Ragged, shared: Tensors, kernels: Kernels) -> Tensor:
-    """Whitened frames -> (U, D), of unit length."""
-    parts = []
-    for prefix, vectors in _parts(frames, shared, kernels).items():
-        if (directions := shared.get(prefix + "directions")) is not None:
-            amounts = (vectors @ directions.T).mul_(shared[prefix + "damping"])
-            vectors = normalize(vectors.addmm_(amounts, directions, alpha=-1))
-        parts.append(vectors)
-    return torch.cat(parts, 1).mul_(len(parts) ** -0.5)
+def whitened(frames: Ragged, shared: Tensors) -> Ragged:
+    return frames.with_rows(torch.addmm(-shared["centre"] @ shared["whitening"], frames.rows, shared["whitening"]))
 
 
-def batches(frames: Ragged) -> list[Ragged]:
-    """Few enough sequences that their statistics stay in the cache."""
-    step = max(1, workspace(frames.rows.device) // (COARSE * PAIRED**2))
-    return [frames.select(slice(start, start + step)) for start in range(0, len(frames), step)]
+def supervectors(frames: Ragged, shared: Tensors, kernels: Kernels) -> Iterator[Tensor]:
+    """(u, D) of unit length, for one run of sequences after another."""
+    for parts in _parts(frames, shared, kernels):
+        for prefix, vectors in parts.items():
+            if (directions := shared.get(prefix + "directions")) is not None:
+                amounts = (vectors @ directions.T).mul_(shared[prefix + "damping"])
+                normalize(vectors.addmm_(amounts, directions, alpha=-1), out=vectors)
+        yield torch.cat([*parts.values()], 1).mul_(len(parts) ** -0.5)
 
 
-def _parts(frames: Ragged, shared: Tensors, kernels: Kernels) -> Tensors:
-    makers = {"fine/": _shifts, "coarse/": _covariances}
-    return {prefix: normalize(make(frames, section(shared, prefix), kernels)) for prefix, make in makers.items()}
+def _parts(frames: Ragged, shared: Tensors, kernels: Kernels) -> Iterator[Tensors]:
+    """Few enough sequences at a time that their statistics stay in the cache."""
+    step, makers = (
+        max(1, workspace(frames.rows.device) // (COARSE * PAIRED**2)),
+        {"fine/": _shifts, "coarse/": _covariances},
+    )
+    for start in range(0, len(frames), step):
+        some = whitened(frames.select(slice(start, start + step)), shared)
+        yield {prefix: normalize(make(some, section(shared, prefix), kernels)) for prefix, make in makers.items()}
 
 
 def _shifts(frames: Ragged, fine: Tensors, kernels: Kernels) -> Tensor:
-    counts, _, sums = component_sums(frames, fine, kernels)
+    counts, sums, _ = kernels.posterior_sums(frames, *alignment(fine), squares=False)
+    counts = counts[..., None]
     shifts = (torch.addcmul(sums, counts, fine["means"], value=-1).transpose(0, 1) @ fine["local"]).transpose(0, 1)
     return (shifts * (fine["weights"][:, None] ** 0.25 / (counts + SHIFT_RELEVANCE))).flatten(1)
 
 
 def _covariances(frames: Ragged, coarse: Tensors, kernels: Kernels) -> Tensor:
     (freedom, scatter), local = _scatter(frames, coarse, kernels), coarse["local"]
-    excess = local.mT @ scatter @ local
+    excess = scatter.transpose(0, 1)
+    for _ in range(2):  # From both sides, in one product for each component.
+        excess = (excess.flatten(1, 2) @ local).view(excess.shape).mT
+    excess, freedom = excess.mT, freedom.transpose(0, 1)
     excess.diagonal(0, 2, 3).sub_(freedom[..., 0])
     excess = excess.div_(freedom + COVARIANCE_RELEVANCE)
     square = excess @ excess
@@ -78,7 +83,7 @@ def _covariances(frames: Ragged, coarse: Tensors, kernels: Kernels) -> Tensor:
     square.diagonal(0, 2, 3).sub_(size)  # Or all short clips would lean the same way, and so resemble each other.
     excess.addcmul_(square, (1 + 4 * size[..., None]).rsqrt_(), value=-BEND)
     rows, columns = torch.triu_indices(*local.shape[1:], device=local.device)
-    return excess.flatten(2).index_select(2, rows * local.shape[1] + columns).flatten(1)
+    return excess.flatten(2).index_select(2, rows * local.shape[1] + columns).transpose(0, 1).flatten(1)
 
 
 def _scatter(frames: Ragged, coarse: Tensors, kernels: Kernels) -> tuple[Tensor, Tensor]:
@@ -89,40 +94,41 @@ def _scatter(frames: Ragged, coarse: Tensors, kernels: Kernels) -> tuple[Tensor,
     return counts.square() / (counts + 1), scatter
 
 
-def fit_prior(frames: Ragged, seed: int, kernels: Kernels) -> Tensors:
-    """Both backgrounds, from whitened frames, one sequence a speaker."""
+def fit_prior(speakers: Ragged, seed: int, kernels: Kernels) -> Tensors:
+    """The whitening and both backgrounds."""
+    prior = fit_whitening("mahalanobis", speakers, kernels) | {"centre": speakers.rows.mean(0)}
+    frames = whitened(speakers, prior)
     coarse = start_background(frames.with_rows(frames.rows[:, :PAIRED]), COARSE, seed, kernels)
-    coarse["covariances"] = _pooled(frames, coarse, coarse["variances"].diag_embed(), kernels)
-    return prefixed("fine/", start_background(frames, FINE, seed, kernels)) | prefixed("coarse/", coarse)
+    pieces = whitened(_some_pieces(speakers), prior)
+    coarse["covariances"] = _pooled(pieces, coarse, coarse["variances"].diag_embed(), DIAGONAL_PRIOR, kernels)
+    return prior | prefixed("fine/", start_background(frames, FINE, seed, kernels)) | prefixed("coarse/", coarse)
 
 
-def adapt(frames: Ragged, prior: Tensors, kernels: Kernels) -> Tensors:
+def adapt(speakers: Ragged, prior: Tensors, kernels: Kernels) -> Tensors:
     """All that `supervectors` needs, from what `fit_prior` gave."""
-    fine = adapt_background(frames, section(prior, "fine/"), kernels)
-    coarse = adapt_background(frames.with_rows(frames.rows[:, :PAIRED]), section(prior, "coarse/"), kernels)
-    fine["local"] = _whitening(_cell_covariances(frames, fine))
-    coarse["local"] = _whitening(_pooled(frames, coarse, prior["coarse/covariances"], kernels))
-    shared = prefixed("fine/", fine) | prefixed("coarse/", coarse)
-    return shared | _directions(frames, shared, kernels)
+    count = len(speakers.rows)
+    sample = whitened(Ragged.pack([speakers.rows[:: -(-count // LOCAL_FRAMES)]]), prior)
+    fine = adapt_background(sample.rows, count, section(prior, "fine/"), kernels)
+    coarse = adapt_background(sample.rows[:, :PAIRED], count, section(prior, "coarse/"), kernels)
+    # Fine components have too few frames in one piece of speech, so they pool the speakers.
+    crowds, pieces = sample.pieces(LOCAL_FRAMES // 4).recordings, whitened(_some_pieces(speakers), prior)
+    fine["local"] = _whitening(_pooled(crowds, fine, fine["variances"].diag_embed(), DIAGONAL_PRIOR, kernels))
+    coarse["local"] = _whitening(_pooled(pieces, coarse, prior["coarse/covariances"], COVARIANCE_PRIOR, kernels))
+    shared = (
+        {name: prior[name] for name in ("centre", "whitening")} | prefixed("fine/", fine) | prefixed("coarse/", coarse)
+    )
+    return shared | _directions(speakers, shared, kernels)
 
 
-def _pooled(frames: Ragged, coarse: Tensors, prior: Tensor, kernels: Kernels) -> Tensor:
-    """Each component's covariance within pieces of speech: (M, d, d)."""
-    pieces = frames.pieces(PIECE).recordings
-    sample = pieces.select(torch.arange(0, len(pieces), -(-len(frames.rows) // EM_FRAMES)))
-    freedom, scatter = (part.sum(0) for part in _scatter(sample, coarse, kernels))
-    return (scatter + COVARIANCE_PRIOR * prior) / (freedom + COVARIANCE_PRIOR)
+def _some_pieces(speakers: Ragged) -> Ragged:
+    pieces = speakers.pieces(PIECE).recordings
+    return pieces.select(torch.arange(0, len(pieces), -(-2 * len(pieces.rows) // LOCAL_FRAMES)))
 
 
-def _cell_covariances(frames: Ragged, fine: Tensors) -> Tensor:
-    """(M, d, d), of the frames that each component explains best. With few of them it stays near its diagonal."""
-    rows, (slopes, biases) = frames.rows[:: -(-len(frames.rows) // (2 * EM_FRAMES))], alignment(fine)
-    parts = rows[:, :ALIGNED].split(4096)
-    labels = torch.cat([torch.addmm(biases, with_squares(part), slopes[0].T).max(1).indices for part in parts])
-    counts, order = labels.bincount(minlength=len(biases[0])), labels.argsort(stable=True)
-    cells = (rows[order] - fine["means"][labels[order]]).split(counts.tolist())
-    scatter = torch.stack([cell.T @ cell for cell in cells])
-    return (scatter + 100 * fine["variances"].diag_embed()) / (counts[:, None, None] + 100)
+def _pooled(pieces: Ragged, background: Tensors, prior: Tensor, belief: float, kernels: Kernels) -> Tensor:
+    """Each component's covariance within `pieces`, as if `belief` more frames had the `prior`'s."""
+    freedom, scatter = (part.sum(0) for part in _scatter(pieces, background, kernels))
+    return (scatter + belief * prior) / (freedom + belief)
 
 
 def _whitening(covariances: Tensor) -> Tensor:
@@ -138,11 +144,24 @@ def _directions(speakers: Ragged, shared: Tensors, kernels: Kernels) -> Tensors:
     room, found = (len(speakers) - SPEAKERS_BEFORE_DIRECTIONS) // 2, Tensors()
     if room < 1:
         return {}
-    parts = [_parts(batch, shared, kernels) for batch in batches(speakers.pieces(PIECE).recordings)]
+    pieces, everyone, done = speakers.pieces(PIECE).recordings, Tensors(), 0
+    for parts in _parts(pieces, shared, kernels):
+        everyone = everyone or {prefix: part.new_empty(len(pieces), part.shape[1]) for prefix, part in parts.items()}
+        for prefix, part in parts.items():
+            everyone[prefix][done : done + len(part)] = part
+        done += len(part)
     for prefix, (most, damped_variance) in DIRECTIONS.items():
-        vectors, count = torch.cat([part.pop(prefix) for part in parts]), min(most, room)
-        values, mixes = torch.linalg.eigh(vectors @ vectors.T)
+        vectors, count = everyone[prefix], min(most, room)
+        values, mixes = torch.linalg.eigh(_gram(vectors))
         values, mixes = values[-count:].clamp(min=1e-9), mixes[:, -count:]
         damping = 1 - (1 + values / len(vectors) / damped_variance).rsqrt()
         found |= prefixed(prefix, {"directions": (mixes * values.rsqrt()).T @ vectors, "damping": damping})
     return found
+
+
+def _gram(vectors: Tensor) -> Tensor:
+    """The lower triangle of their products, which is all that `eigh` reads."""
+    products, step = vectors.new_zeros(len(vectors), len(vectors)), 192
+    for start in range(0, len(vectors), step):
+        products[start:, start : start + step] = vectors[start:] @ vectors[start : start + step].T
+    return products

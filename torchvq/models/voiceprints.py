@@ -15,7 +15,6 @@ from torchvq.kernels import Kernels
 from torchvq.models import supervectors as long
 from torchvq.models.base import SpeakerModels, Tensors, Trainer
 from torchvq.models.codebooks import LBG, Codebooks
-from torchvq.models.distances import fit_whitening
 from torchvq.ragged import Ragged, Speech
 
 CODEBOOK_WEIGHT = 0.4
@@ -26,10 +25,6 @@ HANDICAP = 1.0
 # Whitened speech lies within this distance of the background, per feature. Tones and beeps lose what they exceed it by.
 SPEECH_DISTANCE = 1.3
 TINY = 1e-3  # Keeps the log of a distance finite.
-
-
-def _whitened(frames: Ragged, shared: Tensors) -> Ragged:
-    return frames.with_rows(torch.addmm(-shared["centre"] @ shared["whitening"], frames.rows, shared["whitening"]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +42,11 @@ class Voiceprints(SpeakerModels):
         return self.search(trials, kernels, len(self), torch.ones_like(self.handicaps))
 
     def search(self, trials: Speech, kernels: Kernels, top: int, gains: Tensor) -> Tensor:
-        frames = _whitened(trials.joined, self.shared)
-        fewer, (own, background) = Speech.ungrouped(frames.every(STEP)), self.codebooks
+        frames, (own, background) = trials.joined, self.codebooks
+        fewer = Speech.ungrouped(long.whitened(frames.every(STEP), self.shared))
         usual = -background.score(fewer, kernels)
         strangeness = (usual / frames.rows.shape[1] ** 0.5 - SPEECH_DISTANCE).clamp_(min=0)
-        rest = torch.cat(
-            [long.supervectors(part, self.shared, kernels) @ self.vectors.T for part in long.batches(frames)]
-        )
+        rest = torch.cat([vectors @ self.vectors.T for vectors in long.supervectors(frames, self.shared, kernels)])
         rest.add_(self.handicaps + (usual + TINY).log_(), alpha=CODEBOOK_WEIGHT).sub_(strangeness)
         # The score falls as the log of the distortion, so the rest of it ranks speakers as a gain on that would.
         gains = (rest.amax(1, keepdim=True) - rest).div_(CODEBOOK_WEIGHT).exp_().mul_(gains)
@@ -71,22 +64,22 @@ class Voiceprint(Trainer):
         return self.adapt_shared(self.fit_prior(speech, kernels), speech, kernels)
 
     def fit_prior(self, speech: Speech, kernels: Kernels) -> Tensors:
-        frames = speech.joined
-        prior = fit_whitening("mahalanobis", frames, kernels) | {"centre": frames.rows.mean(0)}
-        return prior | long.fit_prior(_whitened(frames, prior), self.seed, kernels)
+        return long.fit_prior(speech.joined, self.seed, kernels)
 
     def adapt_shared(self, prior: Tensors, speech: Speech, kernels: Kernels) -> Tensors:
-        shared = long.adapt(_whitened(speech.joined, prior), prior, kernels)
-        return shared | {name: prior[name] for name in ("whitening", "centre")}
+        return long.adapt(speech.joined, prior, kernels)
 
     def guess_strangers(self, own_mean: Tensor, own_spread: Tensor) -> tuple[Tensor, Tensor]:
         """Zero is an average voice. Strangers at the same microphone spread a fifth of the way from there."""
         return torch.zeros_like(own_mean), 0.22 * own_mean.clamp(min=0.1)
 
     def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> Voiceprints:
-        frames = _whitened(speech.joined, shared)
-        vectors = torch.cat([long.supervectors(part, shared, kernels) for part in long.batches(frames)])
-        codebooks = LBG(self.size, iterations=4).fit(Speech.ungrouped(frames.every(STEP)), {}, kernels, losses)
+        frames = speech.joined
+        vectors, fewer = (
+            torch.cat([*long.supervectors(frames, shared, kernels)]),
+            long.whitened(frames.every(STEP), shared),
+        )
+        codebooks = LBG(self.size, iterations=4).fit(Speech.ungrouped(fewer), {}, kernels, losses)
         return Voiceprints(vectors, codebooks.codewords, HANDICAP * frames.lengths.to(vectors).rsqrt(), shared=shared)
 
     def restore(self, stacked: Tensors, shared: Tensors) -> Voiceprints:

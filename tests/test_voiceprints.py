@@ -9,6 +9,7 @@ from torchvq.kernels import choose_kernels
 from torchvq.kernels.precision import NEGLIGIBLE
 from torchvq.models import supervectors as long
 from torchvq.models.background import ALIGNED
+from torchvq.models.supervector_training import adapt, fit_prior
 from torchvq.ragged import Ragged
 from torchvq.tensor_file import section
 
@@ -23,7 +24,7 @@ def voice(seed, take, frames):
 @pytest.fixture(scope="module")
 def shared():
     speakers = Ragged.pack([voice(seed, 0, 600) for seed in range(16)])
-    return long.adapt(speakers, long.fit_prior(speakers, 0, KERNELS), KERNELS)
+    return adapt(speakers, fit_prior(speakers, 0, KERNELS), KERNELS)
 
 
 def posteriors(x, background):

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from torchvq.kernels import Kernels
-from torchvq.models import supervectors as long
+from torchvq.models import supervector_training
 from torchvq.models.base import SpeakerModels, Tensors, Trainer
 from torchvq.models.codebooks import LBG, Codebooks
-from torchvq.ragged import Ragged, Speech
+from torchvq.models.supervectors import supervectors, whitened
+from torchvq.ragged import Speech
 
 CODEBOOK_WEIGHT = 0.4
 # Codebooks take every other frame, which halves their time at little cost in accuracy.
@@ -43,10 +44,10 @@ class Voiceprints(SpeakerModels):
 
     def search(self, trials: Speech, kernels: Kernels, top: int, gains: Tensor) -> Tensor:
         frames, (own, background) = trials.joined, self.codebooks
-        fewer = Speech.ungrouped(long.whitened(frames.every(STEP), self.shared))
+        fewer = Speech.ungrouped(whitened(frames.every(STEP), self.shared))
         usual = -background.score(fewer, kernels)
         strangeness = (usual / frames.rows.shape[1] ** 0.5 - SPEECH_DISTANCE).clamp_(min=0)
-        rest = torch.cat([vectors @ self.vectors.T for vectors in long.supervectors(frames, self.shared, kernels)])
+        rest = torch.cat([vectors @ self.vectors.T for vectors in supervectors(frames, self.shared, kernels)])
         rest.add_(self.handicaps + (usual + TINY).log_(), alpha=CODEBOOK_WEIGHT).sub_(strangeness)
         # The score falls as the log of the distortion, so the rest of it ranks speakers as a gain on that would.
         gains = (rest.amax(1, keepdim=True) - rest).div_(CODEBOOK_WEIGHT).exp_().mul_(gains)
@@ -64,10 +65,10 @@ class Voiceprint(Trainer):
         return self.adapt_shared(self.fit_prior(speech, kernels), speech, kernels)
 
     def fit_prior(self, speech: Speech, kernels: Kernels) -> Tensors:
-        return long.fit_prior(speech.joined, self.seed, kernels)
+        return supervector_training.fit_prior(speech.joined, self.seed, kernels)
 
     def adapt_shared(self, prior: Tensors, speech: Speech, kernels: Kernels) -> Tensors:
-        return long.adapt(speech.joined, prior, kernels)
+        return supervector_training.adapt(speech.joined, prior, kernels)
 
     def guess_strangers(self, own_mean: Tensor, own_spread: Tensor) -> tuple[Tensor, Tensor]:
         """Zero is an average voice. Strangers at the same microphone spread a fifth of the way from there."""
@@ -75,10 +76,8 @@ class Voiceprint(Trainer):
 
     def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> Voiceprints:
         frames = speech.joined
-        vectors, fewer = (
-            torch.cat([*long.supervectors(frames, shared, kernels)]),
-            long.whitened(frames.every(STEP), shared),
-        )
+        vectors = torch.cat([*supervectors(frames, shared, kernels)])
+        fewer = whitened(frames.every(STEP), shared)
         codebooks = LBG(self.size, iterations=4).fit(Speech.ungrouped(fewer), {}, kernels, losses)
         return Voiceprints(vectors, codebooks.codewords, HANDICAP * frames.lengths.to(vectors).rsqrt(), shared=shared)
 

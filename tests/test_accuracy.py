@@ -148,3 +148,20 @@ def test_two_names_for_one_voice_are_reported(ocean):
 def test_the_threshold_is_a_standardised_gumbel_quantile(rate):
     gumbel = scipy.stats.gumbel_r()
     assert threshold(rate) == pytest.approx((gumbel.isf(rate) - gumbel.mean()) / gumbel.std())
+
+
+def test_long_steady_tones_can_be_enrolled(tmp_path):
+    for name, frequency in enumerate([1000, 500]):
+        (tmp_path / str(name)).mkdir()
+        tone = np.sin(2 * np.pi * frequency * np.arange(120 * RATE) / RATE) / 2
+        soundfile.write(tmp_path / str(name) / "tone.wav", tone, RATE)
+    gallery = Gallery(recipe="paper", model="voiceprint")
+    gallery.enroll(tmp_path)
+    assert np.isfinite([c.score for c in gallery.identify(speak(0, 0, 0), rate=RATE).candidates]).all()
+
+
+def test_more_speech_than_is_kept_gives_the_same_gallery_in_any_order():
+    takes, scores = [speak(0, 0, take, 5.0) for take in range(50)], []
+    for order in (takes, takes[::-1]):
+        scores.append(enrolled({"one": order}).identify(speak(0, 0, 99), rate=RATE).candidates[0].score)
+    assert scores[0] == scores[1]

@@ -140,7 +140,8 @@ def test_speech_past_the_bound_is_counted_but_not_kept(tmp_path, monkeypatch):
 def test_one_more_recording_does_not_shrink_the_sample_of_hundreds():
     def kept(digests):
         frames = Ragged.pack(torch.ones(len(digests), 270, 1))
-        return KeptSpeech.of(["al"] * len(digests), Extracted(frames, torch.tensor(digests), []), 12_000)
+        heard = KeptSpeech.of(["al"] * len(digests), Extracted(frames, torch.tensor(digests), []))
+        return KeptSpeech.merge([heard], 12_000)
 
     sample = kept(range(600))
     for digest in range(600, 620):

@@ -59,7 +59,7 @@ def test_a_gallery_drops_speakers_but_keeps_its_candidates_and_scores(name, narr
     def frames(voices, take):
         return frontend([heard(voice, take) for voice in voices])
 
-    kept = KeptSpeech.of([f"{v:02}" for v in range(45)], Extracted(frames(range(45), 0), torch.arange(45), []), 10_000)
+    kept = KeptSpeech.of([f"{v:02}" for v in range(45)], Extracted(frames(range(45), 0), torch.arange(45), []))
     roster, trials = Roster.fit(recipe, kept, CPU, 0.05), Speech.ungrouped(frames(range(30, 60), 1))
     fast, full = roster.score(trials, CPU, top=3), roster.score(trials, CPU)
     assert roster.bands.bool().sum() >= len(narrow[:2])

@@ -145,9 +145,9 @@ def main(*command: str) -> NoReturn:
     status = run(arguments)
     if status == INTERRUPTED:
         os._exit(status)  # Without waiting for threads that are decoding.
-    if arguments and arguments[0] in VERBS:
-        _flush_or_discard()
-        os._exit(status)  # A verb has closed its files, and unloading torch would take a tenth of a short one's time.
+    # Unloading torch takes a tenth of a short command. A verb has closed its files, but matplotlib tidies up at exit.
+    if "torch" in sys.modules and "matplotlib" not in sys.modules and VERBS.keys() & arguments[:1]:
+        os._exit(status)
     gc.freeze()
     sys.exit(status)
 

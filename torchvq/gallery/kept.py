@@ -1,7 +1,7 @@
 """The bounded sample of each speaker's feature frames that a gallery keeps. It holds no audio.
 
-Models are trained on this sample alone, and it is held in a canonical order. So they depend on neither
-the order of enrollment nor the names of files, and a speaker can be extended without the earlier files.
+Models are trained on this sample alone, so a speaker can be extended without the earlier files. It is held in a
+canonical order, and up to SLACK times the bound it depends on neither the order of files nor their names.
 """
 
 from __future__ import annotations
@@ -21,6 +21,8 @@ from torchvq.ragged import Ragged, Speech, offsets_of
 
 # A speaker over the bound is thinned in runs of this many frames, which keeps neighbours together.
 RUN = 100
+# While a speaker is read, it may hold this many times the bound.
+SLACK = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +35,19 @@ class KeptSpeech:
     heard: Tensor  # (R,) frames of speech in each recording, before thinning
 
     @staticmethod
-    def of(speakers: Sequence[str], batch: Extracted, limit: int) -> KeptSpeech:
-        """The usable recordings of a batch. `speakers` names the speaker of each of its sources."""
+    def of(speakers: Sequence[str], batch: Extracted) -> KeptSpeech:
+        """All the usable recordings of a batch. `speakers` names the speaker of each of its sources."""
         usable = batch.frames.lengths.nonzero()[:, 0]
         frames = Ragged(batch.frames.rows.half().cpu(), offsets_of(batch.frames.lengths[usable]))
-        return _arrange([speakers[i] for i in usable.tolist()], frames, batch.digests[usable], frames.lengths, limit)
+        return _arrange([speakers[i] for i in usable.tolist()], frames, batch.digests[usable], frames.lengths)
 
     @staticmethod
     def merge(parts: Sequence[KeptSpeech], limit: int) -> KeptSpeech:
-        """A recording that one speaker has twice counts once."""
-        if len(parts) == 1:
-            return parts[0]
+        """A recording that one speaker has twice counts once. Each speaker is thinned to about `limit` frames."""
         speakers = [name for part in parts for name in part._speakers()]
         frames = Ragged.concatenate([part.speech.recordings for part in parts])
         digests, heard = torch.cat([part.digests for part in parts]), torch.cat([part.heard for part in parts])
-        return _arrange(speakers, frames, digests, heard, limit, torch.cat([part._weights() for part in parts]))
+        return _arrange(speakers, frames, digests, heard, (torch.cat([part._weights() for part in parts]), limit))
 
     def select(self, speakers: Tensor) -> KeptSpeech:
         digests, heard = (self.speech.by_group(values).select(speakers).rows for values in (self.digests, self.heard))
@@ -59,7 +59,7 @@ class KeptSpeech:
         fresh = [i for i, entry in enumerate(zip(speakers, self.digests.tolist())) if entry not in known]
         which = torch.tensor(fresh, dtype=torch.int64)
         frames = self.speech.recordings.select(which)
-        return _arrange([speakers[i] for i in fresh], frames, self.digests[which], self.heard[which], len(frames.rows))
+        return _arrange([speakers[i] for i in fresh], frames, self.digests[which], self.heard[which])
 
     def _speakers(self) -> list[str]:
         """The name on each recording."""
@@ -82,6 +82,7 @@ def collect(
 ) -> KeptSpeech:
     """Read `recordings`, at least one, in bounded batches. `skip` is told of each unusable one."""
     parts, errors, team = list[KeptSpeech](), list[UnusableAudio](), extractor.frontend.compute.team
+    recordings = sorted(recordings, key=lambda recording: recording.speaker)
     batches = (recordings[span] for span in plan_batches([[recording.source] for recording in recordings]))
     # One speaker's hours are thinned as they arrive, so memory follows what is kept. One process reads them all.
     runs = [list(run) for _, run in groupby(batches, lambda batch: {recording.speaker for recording in batch})]
@@ -90,8 +91,8 @@ def collect(
         for batch in run:
             heard = extractor([recording.source for recording in batch])
             errors += [UnusableAudio(str(r.source), cause) for r, cause in zip(batch, heard.causes) if cause]
-            own.append(KeptSpeech.of([recording.speaker for recording in batch], heard, limit))
-            if sum(len(part.speech.recordings.rows) for part in own) > 4 * limit * max(1, len(own[-1].names)):
+            own.append(KeptSpeech.of([recording.speaker for recording in batch], heard))
+            if sum(len(part.speech.recordings.rows) for part in own) > SLACK * limit * max(1, len(own[-1].names)):
                 own = [KeptSpeech.merge(own, limit)]
         parts += own
     shares = team.gather((parts, errors))
@@ -101,15 +102,16 @@ def collect(
 
 
 def _arrange(
-    speakers: list[str], frames: Ragged, digests: Tensor, heard: Tensor, limit: int, weights: Tensor | None = None
+    speakers: list[str], frames: Ragged, digests: Tensor, heard: Tensor, thinning: tuple[Tensor, int] | None = None
 ) -> KeptSpeech:
     names = sorted(set(speakers))
     places = {name: place for place, name in enumerate(names)}
     keys = np.stack([np.array([places[name] for name in speakers], np.int64), digests.numpy()], 1)
     keys, first = np.unique(keys, axis=0, return_index=True)
     order, groups = torch.from_numpy(first), offsets_of(np.bincount(keys[:, 0], minlength=len(names)).tolist())
-    weights = torch.ones(len(order), dtype=torch.float64) if weights is None else weights[order]
-    speech = _thin(Speech(frames.select(order), groups), weights, limit)
+    speech = Speech(frames.select(order), groups)
+    if thinning:
+        speech = _thin(speech, thinning[0][order], thinning[1])
     return KeptSpeech(names, speech, digests[order], heard[order])
 
 

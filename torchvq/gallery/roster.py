@@ -128,17 +128,22 @@ class Roster:
             speech = views.of_trials(view, trials)
             models, members = self.models[view.name], self.bands <= view.band
             if top:
-                # The cohort's scores must be exact too, and it may include speakers who are met in a wider view.
-                asked = theirs & (members != theirs).any()
-                gains = torch.where(members, ~asked, torch.inf).to(compute.device)
-                wanted = max(top, COHORT + 1 if self.calibrations else 1) + int(asked.sum())
-                scores = models.search(speech, compute.kernels, wanted, gains)
+                wanted = max(top, COHORT + 1 if self.calibrations else 1)  # The cohort's scores must be exact too.
+                scores = _search(models, speech, compute, wanted, members, theirs)
             else:
                 scores = models.score(speech, compute.kernels)
             if self.calibrations:
                 scores = self.calibrations[view.name].apply(scores, speech.joined, members)
             parts.append(scores.where(theirs.to(scores.device), parts[-1]) if parts else scores)
         return parts[-1]
+
+
+def _search(models: SpeakerModels, trials: Speech, compute: Compute, top: int, members: Tensor, met: Tensor) -> Tensor:
+    """Scores that are exact for the `top` of the `members`, and for the `top` of those among them who are `met`."""
+    gains = torch.where(members, 1.0, torch.inf)
+    if not torch.equal(members, met):
+        gains[met], top = 0, top + int(met.sum())  # Put first, so none is dropped.
+    return models.search(trials, compute.kernels, top, gains.to(compute.device))
 
 
 def _fitters(recipe: Recipe, kept: KeptSpeech, bands: tuple[Tensor, Tensor], compute: Compute) -> Iterator[Fitter]:

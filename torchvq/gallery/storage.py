@@ -1,5 +1,6 @@
 """The gallery file. `docs/gallery-format.md` describes it."""
 
+import logging
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -76,7 +77,9 @@ def load(path: Path, device: torch.device) -> Roster:
         raise TorchVQError(f"{path}: is damaged ({error}); restore a backup, or enroll into a new file") from None
     recipe = roster.recipe
     if version == "1" and roster.names and (recipe.feature.name == WIDEBAND or isinstance(recipe.model, Voiceprint)):
-        return Roster.fit(recipe, roster.kept, Compute(device, "auto"), roster.false_accept)  # Its models differ.
+        slow = "%s: is of an earlier format, and is refitted at every use until a speaker is enrolled or removed"
+        logging.getLogger(__name__).warning(slow, path)
+        return Roster.fit(recipe, roster.kept, Compute(device, "auto"), roster.false_accept)
     return roster
 
 

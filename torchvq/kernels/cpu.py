@@ -24,6 +24,8 @@ SMALLEST_TASK, LARGEST_TASK = 1 << 23, 1 << 33
 SPEAKERS_PER_WINNER, LEAST_SEARCH = 20, 1 << 27
 # Pairs of a trial and a speaker that a search has in hand at once.
 SEARCH_PAIRS = 1 << 16
+# Sorted by the fractions of its multiples, the first few frames are spread evenly over a trial.
+GOLDEN = (5**0.5 - 1) / 2
 
 
 def _array(tensor: Tensor) -> NDArray:
@@ -73,14 +75,10 @@ def _score(loop: Callable[..., None], rows: Tensor, offsets: Tensor | None, mode
 
 def _race(frames: NDArray, offsets: NDArray, codebooks: NDArray, top: int, gains: NDArray, out: NDArray) -> None:
     """Run `cpu_search` on some sequences."""
-    frames, offsets, lengths, trials = (
-        frames[offsets[0] : offsets[-1]],
-        offsets - offsets[0],
-        np.diff(offsets),
-        len(out),
-    )
+    frames, offsets = frames[offsets[0] : offsets[-1]], offsets - offsets[0]
+    lengths, trials = np.diff(offsets), len(out)
     owners = np.arange(trials).repeat(lengths)
-    frames = frames[np.argsort(owners + (np.arange(len(frames)) - offsets[owners]) * 0.6180339887498949 % 1)]
+    frames = frames[np.argsort(owners + (np.arange(len(frames)) - offsets[owners]) * GOLDEN % 1)]
     opening = frames[(offsets[:-1, None] + np.arange(FIRST) % lengths[:, None]).ravel()]
     first, sums, work = np.empty((*out.shape, FIRST), np.float32), np.empty_like(out), len(opening) * codebooks.size
     parallel_map(
@@ -180,7 +178,7 @@ class CpuKernels(Kernels):
         return torch.from_numpy(out)
 
     def lloyd_steps(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells, tolerance: float) -> None:
-        found, chosen = tuple(tensor.numpy() for tensor in vars(cells).values()), np.flatnonzero(active.numpy())
+        found, chosen = Cells._make(tensor.numpy() for tensor in cells), np.flatnonzero(active.numpy())
         arguments = (codebooks.numpy(), active.numpy(), found, np.float32(1 - tolerance))
         cost = (codebooks.shape[1] + 32) * (len(cells.totals) - 1)
         _each_speaker(cpu_lloyd.lloyd_steps, frames, cost, *arguments, chosen=chosen)

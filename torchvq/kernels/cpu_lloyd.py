@@ -1,7 +1,9 @@
 """The Numba loops that train codebooks: each speaker's frames meet that speaker's codebook only."""
 
+from typing import Any
+
 import numpy as np
-from numpy import float32, int32, int64, uint32
+from numpy import float32, int32, uint32
 from numpy.typing import NDArray as Array
 
 from torchvq.kernels import simd
@@ -60,7 +62,8 @@ def _tiled(frames: Array) -> tuple[Array, Array]:
 def _assign(tiled: tuple[Array, Array], codebook: Array, ceilings: Array, best: Array, found: Array) -> None:
     """Each frame's least squared distance from `codebook` (1, M, d), and that codeword's index as a float.
 
-    `ceilings` are distances that these will be compared with, which tells how exact they must be.
+    `ceilings` are distances that these will be compared with, which tells how exact they must be. `best` may be
+    the same array.
     """
     (tiles, lengths), (size, width) = tiled, codebook.shape[1:]
     padded, one, have_plain_rows = round_up(size, BLOCK), float32(1), False
@@ -70,7 +73,8 @@ def _assign(tiled: tuple[Array, Array], codebook: Array, ceilings: Array, best: 
     for t in range(0, len(lengths), LANES):
         least, nearest = _nearest(tiles, t, rows, norms, (size, width), False)
         least = simd.maximum(least + load(lengths, t), 0.0)
-        store(best, t, minimum(least, load(ceilings, t)) - load(lengths, t) * CLOSE_TO_ASSIGN)
+        margins = minimum(least, load(ceilings, t)) - load(lengths, t) * CLOSE_TO_ASSIGN
+        store(best, t, margins)  # For a moment, to leave out the spare lanes.
         if simd.total(load_first(best, t, len(lengths) - t)) < 0:
             if not have_plain_rows:
                 expand(codebook, 0, zeros, one, 1.0, plain_rows, unused)
@@ -148,69 +152,71 @@ def _move(sums: Array, counts: Array, codebook: Array) -> None:
             simd.store_first(codebook, m * width + j, width - j, load(sums, m * stride + j))
 
 
+@step
+def _relabel(found: Array, labels: Array, first: bool, counts: Array, moved: Array, changed: Array, left: Array) -> int:
+    """Update `labels` and `counts`, and mark the cells that gain or lose a frame as `moved`.
+
+    Gives the number of frames that change cells. They are listed in `changed`, and the cells they leave in `left`.
+    """
+    changes = 0
+    for t in range(len(labels)):  # With no branch, which could not be predicted.
+        changed[uint32(changes)], left[uint32(changes)], labels[t] = t, labels[t], found[t]
+        changes += first | (left[uint32(changes)] != labels[t])
+    for m in range(len(counts)):
+        moved[m], counts[m] = first, 0 if first else counts[m]
+    for n in range(changes):
+        old, new = uint32(left[n]), uint32(labels[changed[n]])
+        moved[old] = moved[new] = True
+        counts[old] -= not first
+        counts[new] += 1
+    return changes
+
+
 @compiled
 def lloyd_steps(
-    rows: Array,
-    offsets: Array,
-    codebooks: Array,
-    active: Array,
-    cells: tuple[Array, ...],
-    progress: float32,
-    speakers: Array,
+    rows: Array, offsets: Array, codebooks: Array, active: Array, cells: Any, progress: float32, speakers: Array
 ) -> None:
-    """All of a speaker's steps in a row, while its frames are in the cache.
+    """All of a speaker's steps in a row, while its frames are in the cache. `cells` is `Cells` of arrays.
 
     Residuals around a mean sum to zero, so only the frames that change cells move the codewords.
     The first step has no means yet, and the last sums every frame again to shed the rounding.
     """
-    all_labels, all_errors, all_counts, empty, steps, totals = cells
-    size, width = codebooks.shape[1:]
+    (size, width), steps, totals = codebooks.shape[1:], cells.steps, cells.totals
     moved, sums = np.empty(size, np.bool_), scratch(size * round_up(width, LANES))
     for s in speakers:
-        frames, labels = rows[offsets[s] : offsets[s + 1]], all_labels[offsets[s] : offsets[s + 1]]
-        codebook, counts, count, first, movers = codebooks[s : s + 1], all_counts[s], len(frames), True, size
+        frames, labels = rows[offsets[s] : offsets[s + 1]], cells.labels[offsets[s] : offsets[s + 1]]
+        codebook, counts, count = codebooks[s : s + 1], cells.counts[s], len(frames)
         tiled, errors, best, found = _tiled(frames), scratch(count), scratch(count), scratch(count)
-        changed, left = np.empty(count, uint32), np.empty(count, int32)
+        changed, left = np.empty(count, int32), np.empty(count, int32)
         for t in range(count):
             errors[t] = FAR
-        while True:
+        last, movers, begun = False, size, steps[s]
+        while not last:
             if movers > MOST_MOVERS * size:
                 _assign(tiled, codebook, errors, best, found)
             else:
                 _search_moved(frames, tiled, codebook, moved, (labels, errors), best, found)
-            errors, best, total, changes = best, errors, 0.0, 0
+            errors, best, first = best, errors, steps[s] == begun
+            changes = _relabel(found, labels, first, counts, moved, changed, left)
+            total, movers, empty = 0.0, 0, 0
             for t in range(0, count, LANES):
                 total += simd.total(load_first(errors, t, count - t))
-            for t in range(count):
-                changed[uint32(changes)], left[uint32(changes)], labels[t] = t, labels[t], found[t]
-                changes += first | (left[uint32(changes)] != labels[t])
             for m in range(size):
-                moved[m], counts[m] = first, 0 if first else counts[m]
-            for n in range(changes):
-                old, new = uint32(left[n]), uint32(labels[changed[n]])
-                moved[old] = moved[new] = True
-                counts[old] -= not first
-                counts[new] += 1
-            movers, empty[s], steps[s] = 0, 0, steps[s] + 1
-            for m in range(size):
-                movers += moved[m]
-                empty[s] += counts[m] == 0
-            totals[steps[s], s] = total
+                movers, empty = movers + moved[m], empty + (counts[m] == 0)
+            steps[s] += 1
+            totals[steps[s], s], cells.empty[s] = total, empty
             active[s] = 0 < totals[steps[s], s] < totals[steps[s] - 1, s] * progress
-            last = not active[s] or empty[s] > 0 or steps[s] == len(totals) - 1
+            last = not active[s] or empty > 0 or steps[s] == len(totals) - 1
             for j in range(0, size * round_up(width, LANES), LANES):
                 store(sums, j, 0.0)
             for n in range(count if first or last else changes):
-                t = n if first or last else int64(changed[n])
+                t = n if first or last else changed[n]
                 _add(sums, frames, t, codebook, labels[uint32(t)], float32(1))
                 if not (first or last):
                     _add(sums, frames, t, codebook, left[n], float32(-1))
             _move(sums, counts, codebook)
-            if last:
-                break
-            first = False
         for t in range(count):
-            all_errors[offsets[s] + t] = errors[t]
+            cells.errors[offsets[s] + t] = errors[t]
 
 
 @compiled

@@ -4,7 +4,7 @@ S speakers, U sequences, N frames in all, M codewords or components, K states, d
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,8 +23,7 @@ def workspace(device: torch.device) -> int:
     return min(1 << 28, torch.cuda.get_device_properties(device).total_memory // 128)
 
 
-@dataclass(frozen=True)
-class Cells:
+class Cells(NamedTuple):
     """What each speaker's latest Lloyd step found, before it moved the codewords."""
 
     labels: Tensor  # (N,) int32, each frame's nearest codeword

@@ -31,7 +31,7 @@ class SpeakerModels(ABC):
     def search(self, trials: Speech, kernels: Kernels, top: int, gains: Tensor) -> Tensor:
         """`score`, but only each trial's `top` best need be exact. The others may be minus infinity.
 
-        `gains` (S,) are 1, or 0 for a speaker who counts as the best, or infinity for one who counts as the worst.
+        For that ranking, costs are multiplied by `gains`, (S,) or (U, S): 0 puts a speaker first, and infinity last.
         """
         return self.score(trials, kernels)
 

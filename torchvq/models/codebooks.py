@@ -35,7 +35,6 @@ class Codebooks(SpeakerModels):
         return distortions.div_(-frames.lengths.to(distortions)[:, None])
 
     def search(self, trials: Speech, kernels: Kernels, top: int, gains: Tensor) -> Tensor:
-        """Any `gains`, (S,) or (U, S), that the distortions are ranked after."""
         if self.cityblock:
             return self.score(trials, kernels)
         frames = whiten(trials.joined, self.shared)

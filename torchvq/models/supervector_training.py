@@ -54,7 +54,9 @@ def _some_pieces(speakers: Ragged) -> Ragged:
 def _pooled(pieces: Ragged, background: Tensors, prior: Tensor, belief: float, kernels: Kernels) -> Tensor:
     """Each component's covariance within `pieces`, as if `belief` more frames had the `prior`'s."""
     freedom, scatter = (part.sum(0) for part in scatters(pieces, background, kernels))
-    return (scatter + belief * prior) / (freedom + belief)
+    pooled = (scatter + belief * prior) / (freedom + belief)
+    # The scatter of a long, steady tone is all rounding, and may be no covariance at all.
+    return pooled.where(torch.linalg.cholesky_ex(pooled).info[:, None, None] == 0, prior)
 
 
 def _whitening(covariances: Tensor) -> Tensor:

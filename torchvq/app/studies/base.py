@@ -80,7 +80,8 @@ class Study(ABC):
     def keep(self, split: Split, sides: Sides) -> KeptSpeech:
         if all(sides.enroll.causes):
             raise TorchVQError("no enrollment file is usable: see the causes above")
-        return KeptSpeech.of([recording.speaker for recording in split.enroll], sides.enroll, self.recipe.kept_frames)
+        heard = KeptSpeech.of([recording.speaker for recording in split.enroll], sides.enroll)
+        return KeptSpeech.merge([heard], self.recipe.kept_frames)
 
     def test(self, roster: Roster, split: Split, sides: Sides, line: str, training_seconds: float) -> Result:
         stopwatch, feature = Stopwatch(self.compute.device), roster.recipe.feature

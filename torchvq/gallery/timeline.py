@@ -22,7 +22,7 @@ STEP_SECONDS, REACH, CHUNK = 0.2, 4, 100
 # What a change of speaker costs, in score times steps.
 SWITCH = 6.0
 # A whole turn varies less than one step does, so it needs less to get a name.
-LENIENCE = 0.75
+LENIENCE = 0.55
 # Seconds that show a speaker to be in the recording, and what that adds for each e-fold of the others.
 PRESENT, FAMILIAR = 3, 0.3
 # Only each step's best few speakers are remembered, and only so many speakers can be in one recording.

@@ -30,6 +30,8 @@ def librosa_lpc(waveforms, rate, width):
 
 def same_predictor(waveforms, rate, ours, theirs):
     """librosa uses Burg's method, so the two must leave the same error, not have the same coefficients."""
+    if ours.shape == theirs.shape and np.allclose(ours, theirs, atol=1e-5):  # As the reference back end's are.
+        return True
     length = rate * 30 // 1000
     frames = waveforms[0].double().unfold(0, length, rate // 50).numpy() * np.hamming(length)
 
@@ -37,7 +39,7 @@ def same_predictor(waveforms, rate, ours, theirs):
         taps, lags = np.r_[1, -predictor], np.correlate(frame, frame, "full")[length - 1 :]
         return taps @ scipy.linalg.toeplitz(lags[: len(taps)]) @ taps
 
-    return 0.95 < np.median([error(x, a) / error(x, b) for x, a, b in zip(frames, ours[0].T, theirs[0].T)]) < 1.001
+    return 0.95 < np.median([error(x, a) / error(x, b) for x, a, b in zip(frames, ours[0].T, theirs[0].T)]) <= 1
 
 
 def compare(table, count, rate, width, filters):

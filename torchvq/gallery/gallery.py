@@ -223,7 +223,7 @@ class Gallery:
             return Identification(str(source), best.speaker if best.score >= limit else None, candidates, limit)
 
         rows = self._scores(roster, sources, None if self._exhaustive else top, channel, progress)
-        return starmap(answer, zip(sources, rows, strict=True))  # Strict, so that the last batch's progress is told.
+        return starmap(answer, zip(sources, rows, strict=True))
 
 
 def _speakers(roster: Roster) -> list[Speaker]:

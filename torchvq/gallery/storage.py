@@ -69,8 +69,10 @@ def load(path: Path, device: torch.device) -> Roster:
         raise TorchVQError(
             f"{path}: is not a torchvq gallery, or is damaged; give the gallery's path first, or restore a backup"
         )
-    if int(version) > VERSION:
-        raise TorchVQError(f"{path}: has format version {version}, and up to {VERSION} can be read; upgrade torchvq")
+    if version not in map(str, range(1, VERSION + 1)):
+        raise TorchVQError(
+            f"{path}: has format version {version}, and only 1 to {VERSION} can be read; upgrade torchvq"
+        )
     try:
         roster = _assemble(*tensor_file.read(path), device)
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:

@@ -48,7 +48,7 @@ def _each_speaker(
     """Run a loop over each speaker's own frames, or over those `chosen`. `cost` is multiply-adds for each value."""
     speakers = np.arange(len(frames)) if chosen is None else chosen
     tasks = _task_count(cost * frames.rows.numel() * len(speakers) // len(frames))
-    shares = [speakers[start:stop] for start, stop in _runs(len(speakers), tasks)] if len(speakers) else []
+    shares = [speakers[start:stop] for start, stop in _runs(len(speakers), tasks)]
     parallel_map(partial(loop, _array(frames.rows), _array(frames.offsets), *more), shares)
 
 
@@ -73,12 +73,10 @@ def _score(loop: Callable[..., None], rows: Tensor, offsets: Tensor | None, mode
     return torch.from_numpy(out).T
 
 
-def _race(frames: NDArray, offsets: NDArray, codebooks: NDArray, top: int, gains: NDArray, out: NDArray) -> None:
+def _race(sequences: Ragged, codebooks: NDArray, top: int, gains: NDArray, out: NDArray) -> None:
     """Run `cpu_search` on some sequences."""
-    frames, offsets = frames[offsets[0] : offsets[-1]], offsets - offsets[0]
-    lengths, trials = np.diff(offsets), len(out)
-    owners = np.arange(trials).repeat(lengths)
-    frames = frames[np.argsort(owners + (np.arange(len(frames)) - offsets[owners]) * GOLDEN % 1)]
+    offsets, lengths, trials = _array(sequences.offsets), _array(sequences.lengths), len(sequences)
+    frames = _array(sequences.rows)[np.argsort(_array(sequences.owners) + _array(sequences.positions) * GOLDEN % 1)]
     opening = frames[(offsets[:-1, None] + np.arange(FIRST) % lengths[:, None]).ravel()]
     first, sums, work = np.empty((*out.shape, FIRST), np.float32), np.empty_like(out), len(opening) * codebooks.size
     parallel_map(
@@ -121,14 +119,7 @@ class CpuKernels(Kernels):
         weights = np.broadcast_to(np.float32(1) if gains is None else gains.numpy(), out.shape)
         for start in range(0, len(frames), step := max(1, SEARCH_PAIRS // count)):
             span = slice(start, start + step)
-            _race(
-                _array(frames.rows),
-                _array(frames.offsets)[start : start + step + 1],
-                _array(codebooks),
-                top,
-                weights[span].copy(),
-                out[span],
-            )
+            _race(frames.select(span), _array(codebooks), top, weights[span].copy(), out[span])
         return torch.from_numpy(out)
 
     def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:

@@ -81,8 +81,8 @@ def _steps(rows: Tensor, size: int) -> tuple[int, int]:
 
 
 def with_squares(rows: Tensor) -> Tensor:
-    """(N, d) -> (N, 2d)."""
-    return torch.cat([rows.square(), rows], 1)
+    """(..., d) -> (..., 2d)."""
+    return torch.cat([rows.square(), rows], -1)
 
 
 def _own_terms(frames: Ragged, weights: Tensor, biases: Tensor) -> Iterator[tuple[Tensor, Ragged, Tensor, Tensor]]:
@@ -182,15 +182,13 @@ class Kernels:
         Each is lowered by NEGLIGIBLE, to zero at the least, so a frame is in few components.
         """
         size, aligned = biases.shape[1], weights.shape[2] // 2
-        room, out = (
-            max(1, workspace(biases.device) // (size * width)),
-            biases.new_zeros(len(frames), size, width + 1, width + 1),
-        )
+        room = max(1, workspace(biases.device) // (size * width))
+        out = biases.new_zeros(len(frames), size, width + 1, width + 1)
         for group in frames.similar_lengths(room):
             part = frames.select(group)
             y = part.with_rows(pad(part.rows[:, :width], (0, 1), value=1.0)).padded(0.0)
             for x in y.split(room, 1):
-                terms = torch.cat([x[..., :aligned].square(), x[..., :aligned]], 2) @ weights[0].T + biases
+                terms = with_squares(x[..., :aligned]) @ weights[0].T + biases
                 posteriors = terms.softmax(2).sub_(NEGLIGIBLE).clamp_(min=0)
                 sums = (posteriors[..., None] * x[:, :, None]).flatten(2).mT @ x
                 out[group.to(out.device)] += sums.unflatten(1, out.shape[1:3])

@@ -60,11 +60,10 @@ def _shifts(frames: Ragged, fine: Tensors, kernels: Kernels) -> Tensor:
 
 
 def _covariances(frames: Ragged, coarse: Tensors, kernels: Kernels) -> Tensor:
-    freedom, excess = (part.transpose(0, 1) for part in scatters(frames, coarse, kernels))
+    freedom, scatter = (part.transpose(0, 1) for part in scatters(frames, coarse, kernels))
     local = coarse["local"]
-    for _ in range(2):  # Whitened from both sides, in one product for each component.
-        excess = (excess.flatten(1, 2) @ local).view(excess.shape).mT
-    excess = excess.mT  # It is symmetric, and this way it is contiguous.
+    half = (scatter.flatten(1, 2) @ local).view(scatter.shape)  # One product for each component, from each side.
+    excess = (half.mT.flatten(1, 2) @ local).view(scatter.shape)
     excess.diagonal(0, 2, 3).sub_(freedom[..., 0])
     excess = excess.div_(freedom + COVARIANCE_RELEVANCE)
     square = excess @ excess

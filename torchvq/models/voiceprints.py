@@ -40,18 +40,27 @@ class Voiceprints(SpeakerModels):
         return Codebooks(self.codewords), Codebooks(self.shared["fine/means"][None])
 
     def score(self, trials: Speech, kernels: Kernels) -> Tensor:
-        return self.search(trials, kernels, len(self), torch.ones_like(self.handicaps))
+        rest, fewer = self._all_but_codebooks(trials, kernels)
+        return _with_codebooks(rest, self.codebooks[0].score(fewer, kernels))
 
     def search(self, trials: Speech, kernels: Kernels, top: int, gains: Tensor) -> Tensor:
-        frames, (own, background) = trials.joined, self.codebooks
-        fewer = Speech.ungrouped(whitened(frames.every(STEP), self.shared))
-        usual = -background.score(fewer, kernels)
-        strangeness = (usual / frames.rows.shape[1] ** 0.5 - SPEECH_DISTANCE).clamp_(min=0)
-        rest = torch.cat([vectors @ self.vectors.T for vectors in supervectors(frames, self.shared, kernels)])
-        rest.add_(self.handicaps + (usual + TINY).log_(), alpha=CODEBOOK_WEIGHT).sub_(strangeness)
+        rest, fewer = self._all_but_codebooks(trials, kernels)
         # The score falls as the log of the distortion, so the rest of it ranks speakers as a gain on that would.
         gains = (rest.amax(1, keepdim=True) - rest).div_(CODEBOOK_WEIGHT).exp_().mul_(gains)
-        return rest.sub_((TINY - own.search(fewer, kernels, top, gains)).log_(), alpha=CODEBOOK_WEIGHT)
+        return _with_codebooks(rest, self.codebooks[0].search(fewer, kernels, top, gains))
+
+    def _all_but_codebooks(self, trials: Speech, kernels: Kernels) -> tuple[Tensor, Speech]:
+        """The (U, S) scores so far, and the frames that the speakers' codebooks have yet to meet."""
+        frames = trials.joined
+        fewer = Speech.ungrouped(whitened(frames.every(STEP), self.shared))
+        usual = -self.codebooks[1].score(fewer, kernels)
+        strangeness = (usual / frames.rows.shape[1] ** 0.5 - SPEECH_DISTANCE).clamp_(min=0)
+        rest = torch.cat([vectors @ self.vectors.T for vectors in supervectors(frames, self.shared, kernels)])
+        return rest.add_(self.handicaps + (usual + TINY).log_(), alpha=CODEBOOK_WEIGHT).sub_(strangeness), fewer
+
+
+def _with_codebooks(rest: Tensor, codebook_scores: Tensor) -> Tensor:
+    return rest.sub_((TINY - codebook_scores).log_(), alpha=CODEBOOK_WEIGHT)
 
 
 @dataclass(frozen=True)

@@ -70,5 +70,5 @@ def compare(table, count, rate, width, filters):
 
 
 def run(table, data):
-    for settings in ((630, 8000, 12, 19), (1, 8000, 12, 19), (200, 16_000, 30, 48)):
+    for settings in ((630, 8000, 12, 19), (1, 8000, 12, 19), (200, 16_000, 30, 48), (50, 44_100, 20, 40)):
         compare(table, *settings)

@@ -38,4 +38,9 @@ for width, size in ((12, 256), (70, 5)):
 kernels.distances(frames.rows, None, models, Origin.of(models), cityblock=True)
 for states in (1, 4, 64):
     kernels.forward(Ragged.pack(torch.randn(2, 9, states, 3)), torch.rand(3, states), torch.rand(3, states, states))
-kernels.autocorrelation(frames.rows, 12)
+for length, filters, width in ((240, 19, 12), (1323, 256, 128)):
+    windowed, bank = torch.randn(9, length), torch.rand(filters, length // 2 + 1)
+    kernels.map_frames(torch.neg, windowed.flatten(), torch.arange(9), windowed[0], length)
+    kernels.log_powers(windowed, bank, 1e-10)
+    kernels.log_powers(windowed, bank, 1e-10, torch.rand(filters, width))
+    kernels.predictors(windowed, width)

@@ -68,6 +68,23 @@ def test_tones_constants_and_zeros_stay_finite(module):
     assert module()(torch.stack([tone, torch.ones(8000), torch.zeros(8000), 1e-30 * tone])).abs().max() < 1e4
 
 
+@pytest.mark.parametrize("module", [torchvq.MFCC, torchvq.LPC])
+@pytest.mark.parametrize("rate", [8000, 22_050, 44_100])
+def test_large_strided_batches_in_inference_mode_agree_with_float64(module, rate):
+    with torch.inference_mode():
+        waveforms = random(0, 3 * rate, 20).T[::2]
+        expected = module(rate, backend="torch").double()(waveforms)
+        assert_close(module(rate)(waveforms).double(), expected, rtol=0, atol=1e-4)
+        assert_close(module(rate).double()(waveforms), expected)
+
+
+@pytest.mark.parametrize("module", [torchvq.MFCC, torchvq.LPC])
+def test_a_nan_spoils_no_other_frame(module):
+    waveform = voice()
+    clean, waveform[1700] = module()(waveform), torch.nan
+    assert (module()(waveform) != clean).any(0).nonzero().tolist() == [[10]]
+
+
 def test_feature_sets_share_the_frames_that_the_silence_rule_keeps():
     waveform = voice(seconds=2)
     energy = waveform.double().unfold(0, 240, 160).square().sum(1)

@@ -215,26 +215,52 @@ def test_kmeans_plus_plus_picks_by_squared_distance(backend):
             weights = naive_distances(x, x[None, picks[: m + 1]])[:, 0].square().cpu().numpy()
 
 
-@given(st.integers(1, 40), st.integers(20, 250), st.integers(1, 14))
-def test_autocorrelation_and_its_predictors(backend, count, length, order):
+@given(st.integers(1, 12), st.integers(40, 300), st.integers(1, 35))
+def test_predictors(backend, count, length, order):
     kernels, device = backend
-    frames = random(0, count, length)
-    expected = np.stack([np.correlate(x, x, "full")[length - 1 :][: order + 1] for x in frames.double().numpy()])
-    np.testing.assert_allclose(kernels.autocorrelation(frames.to(device), order).cpu(), expected, atol=1e-10)
-    predictors = [scipy.linalg.solve_toeplitz(lags[:-1], lags[1:]) for lags in expected]
-    found = kernels.levinson_durbin(torch.from_numpy(np.vstack([expected, 0 * expected[:1]])).to(device))
-    np.testing.assert_allclose(found.cpu(), [*predictors, np.zeros(order)], atol=1e-10)
+    frames = random(0, count, length).cumsum(1) * torch.logspace(-15, 15, count)[:, None]
+    lags = [np.correlate(x, x, "full")[length - 1 :][: order + 1] for x in frames.double().numpy()]
+    expected = [*(scipy.linalg.solve_toeplitz(own[:-1], own[1:]) for own in lags), np.zeros(order)]
+    found = kernels.predictors(torch.cat([frames, 0 * frames[:1]]).to(device), order)
+    np.testing.assert_allclose(found.cpu(), expected, rtol=0, atol=1e-6)
 
 
-@given(st.integers(1, 70), st.integers(2, 130), st.integers(1, 50))
-def test_log_powers(backend, count, bins, filters):
+def check_log_powers(backend, count, length, filters, width):
     kernels, device = backend
-    spectra = torch.view_as_complex(random(0, count, bins, 2) * torch.logspace(-8, 6, count)[:, None, None])
-    bank = random(1, filters, bins).clamp(min=0)
-    expected = (spectra.cdouble().abs().square() @ bank.double().T).clamp(min=1e-10).log()
-    assert_close(
-        kernels.log_powers(spectra.to(device), bank.to(device), 1e-10).cpu().double(), expected, rtol=0, atol=1e-5
-    )
+    frames = random(0, count, length) * torch.logspace(-8, 6, count)[:, None]
+    bank, basis = random(1, filters, length // 2 + 1).clamp(min=0), random(2, filters, width) / filters
+    logs = np.log(np.maximum(np.abs(np.fft.rfft(frames.double().numpy())) ** 2 @ bank.double().numpy().T, 1e-10))
+    found = kernels.log_powers(frames.to(device), bank.to(device), 1e-10, basis.to(device) if width else None)
+    np.testing.assert_allclose(found.cpu(), logs @ basis.double().numpy() if width else logs, rtol=0, atol=3e-5)
+
+
+@given(st.integers(1, 70), st.integers(20, 500), st.integers(1, 50), st.sampled_from([0, 1, 12, 30]))
+def test_log_powers(backend, count, length, filters, width):
+    check_log_powers(backend, count, length, filters, width)
+
+
+@pytest.mark.parametrize("length", [240, 331, 480, 512, 662, 1009, 1323, 1440, 5760])
+def test_log_powers_at_the_frame_lengths_of_usual_rates_and_of_primes(backend, length):
+    check_log_powers(backend, 3, length, 19, 0)
+
+
+def test_each_bin_of_every_short_length():
+    kernels = choose_kernels(torch.device("cpu"))
+    for length in range(20, 300):
+        frames = random(length, 2, length)
+        magnitudes = kernels.log_powers(frames, torch.eye(length // 2 + 1), 1e-10).div(2).exp()
+        np.testing.assert_allclose(magnitudes, np.abs(np.fft.rfft(frames.double().numpy())), rtol=0, atol=5e-5)
+
+
+@given(
+    st.sampled_from([0, 1, 33, 700]), st.sampled_from([20, 75, 240]), st.sampled_from([torch.float32, torch.float64])
+)
+def test_frames_are_cut_anywhere_and_keep_their_order(backend, count, length, dtype):
+    kernels, device = backend
+    samples, window = random(0, 1000).to(device, dtype), random(1, length).to(device, dtype)
+    starts = (1000 - length - 37 * torch.arange(count, device=device)) % (1001 - length)
+    expected = samples[starts[:, None] + torch.arange(length, device=device)] * window
+    assert torch.equal(kernels.map_frames(torch.neg, samples, starts, window, length), -expected)
 
 
 def run_script(name, **environment):

@@ -1,14 +1,15 @@
 """Framing, windowing and silence removal, shared by every feature."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from torchvq import limits
 from torchvq.errors import TorchVQError, require_range
 from torchvq.kernels import Kernels, choose_kernels
-from torchvq.kernels.reference import workspace
 from torchvq.ragged import Ragged, offsets_of, ranges
 
 
@@ -25,13 +26,8 @@ class Framing(nn.Module):
         self.length, self.hop = round(sample_rate * frame_ms / 1000), round(sample_rate * hop_ms / 1000)
         self.register_buffer("window", torch.hamming_window(self.length, periodic=False), persistent=False)
 
-    @property
-    def cacheful(self) -> int:
-        """Frames to transform at once."""
-        return max(1, workspace(self.window.device) // 2 // self.length)
-
-    def grid(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Ragged]:
-        """A (G, length) view of overlapping frames over all the waveforms, and each waveform's rows in it."""
+    def join(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Ragged, Tensor]:
+        """The waveforms end to end, where each one's frames start in that (in hops), and the frames' energies."""
         samples = torch.tensor([len(waveform) for waveform in waveforms])
         # Each starts on a multiple of the hop, so that one strided view frames them all.
         gaps, zeros = (-samples % self.hop).tolist(), waveforms[0].new_zeros(max(self.length, self.hop))
@@ -39,23 +35,12 @@ class Framing(nn.Module):
         joined = torch.cat([*parts, zeros]).to(self.window.device)
         counts = ((samples - self.length) // self.hop + 1).clamp(min=0)
         rows = ranges(offsets_of(-(-samples // self.hop))[:-1], counts).to(joined.device)
-        return joined.unfold(0, self.length, self.hop), Ragged(rows, offsets_of(counts))
-
-    def map(self, transform: Callable[[Tensor], Tensor], grid: Tensor, rows: Tensor, width: int) -> Tensor:
-        """`transform` on the windowed `rows` of `grid`, a cacheful at a time: -> (N, width)."""
-        out, step = self.window.new_empty(len(rows), width), self.cacheful
-        for start in range(0, len(rows), step):
-            out[start : start + step] = transform(grid.index_select(0, rows[start : start + step]).mul_(self.window))
-        return out
+        energies = torch.linalg.vector_norm(joined.unfold(0, self.length, self.hop), dim=1).square_()[rows]
+        return joined, Ragged(rows, offsets_of(counts)), energies
 
 
-def energies(grid: Tensor, rows: Ragged) -> Tensor:
-    return torch.linalg.vector_norm(grid, dim=1).square_()[rows.rows]
-
-
-def drop_silence(grid: Tensor, rows: Ragged, share: float) -> Ragged:
+def drop_silence(rows: Ragged, energy: Tensor, share: float) -> Ragged:
     """The rows whose energy is at least `share` of their recording's mean frame energy."""
-    energy = energies(grid, rows)
     floor = share * rows.with_rows(energy).reduce("mean")
     return rows.filter((energy >= floor[rows.owners]) & (energy > 0))
 
@@ -84,12 +69,9 @@ class FrameTransform(nn.Module):
             raise TorchVQError(f"the waveform is on {waveform.device}: move the module there with .to()")
         if not count or not waveform.numel():
             return window.new_zeros(*leading, self.width, count)
-        grid = waveform.detach().to(window.dtype).reshape(-1, samples).unfold(1, framing.length, framing.hop)
-        step = framing.cacheful
-        rows = max(1, step // count)
-        parts = [
-            self.of_frames((grid[row : row + rows, start : start + step] * window).flatten(0, 1))
-            for row in range(0, len(grid), rows)
-            for start in range(0, count, step)
-        ]
-        return (torch.cat(parts) if len(parts) > 1 else parts[0]).reshape(*leading, count, self.width).mT
+        joined = waveform.detach().to(window.dtype).contiguous().view(-1)
+        # NumPy on the CPU: torch would wake its threads, which then spin against the kernels' own.
+        arange = np.arange if joined.is_cpu else partial(torch.arange, device=joined.device)
+        starts = torch.as_tensor(arange(0, len(joined), samples)[:, None] + arange(0, count * framing.hop, framing.hop))
+        features = self.kernels.map_frames(self.of_frames, joined, starts.view(-1), window, self.width)
+        return features.view(*leading, count, self.width).mT

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import torch
 from torch import Tensor
@@ -70,18 +70,20 @@ class FrontEnd:
 
     def placed(self, waveforms: Sequence[Tensor]) -> tuple[Ragged, Tensor]:
         """The same, and where each frame starts, in hops from the start of the first waveform."""
-        if self.spectra is not None:
-            waveforms = [without_clicks(waveform, self.settings.sample_rate) for waveform in waveforms]
-        grid, rows = self.framing.grid(waveforms)
-        if self.spectra is None:
-            rows = drop_silence(grid, rows, self.settings.silence)
-            return rows.with_rows(self.framing.map(self._combine, grid, rows.rows, self.settings.width)), rows.rows
-        rows = near_speech(grid, rows, self.settings.silence, self.settings.frames_per_second)
-        spectra = self.spectra.framing.map(self.spectra.of_frames, grid, rows.rows, self.settings.filters)
-        return rows.with_rows(spectra), rows.rows
+        settings, spectra = self.settings, self.spectra
+        if spectra is None:
+            joined, rows, energy = self.framing.join(waveforms)
+            rows = drop_silence(rows, energy, settings.silence)
+            transform, window, width = self._combine, self.framing.window, settings.width
+        else:
+            joined, rows, energy = self.framing.join([without_clicks(w, settings.sample_rate) for w in waveforms])
+            rows = near_speech(rows, energy, settings.silence, settings.frames_per_second)
+            transform, window, width = spectra.of_frames, spectra.framing.window, spectra.width
+        frames = self.compute.kernels.map_frames(transform, joined, rows.rows * self.framing.hop, window, width)
+        return rows.with_rows(frames), rows.rows
 
     def _combine(self, frames: Tensor) -> Tensor:
-        return torch.stack([sign * transform.of_frames(frames) for sign, transform in self.terms]).sum(0)
+        return reduce(torch.add, (sign * transform.of_frames(frames) for sign, transform in self.terms))
 
 
 @lru_cache(maxsize=16)

@@ -39,7 +39,7 @@ class LogMel(FrameTransform):
         self.register_buffer("filterbank", filterbank.T.contiguous(), persistent=False)
 
     def of_frames(self, frames: Tensor) -> Tensor:
-        return self.kernels.log_powers(torch.fft.rfft(frames), self.filterbank, POWER_FLOOR)
+        return self.kernels.log_powers(frames, self.filterbank, POWER_FLOOR)
 
 
 class MFCC(LogMel):
@@ -62,4 +62,4 @@ class MFCC(LogMel):
         self.register_buffer("dct", cepstral_basis(n_mfcc, n_mels)[:, 1:].contiguous(), persistent=False)
 
     def of_frames(self, frames: Tensor) -> Tensor:
-        return super().of_frames(frames) @ self.dct
+        return self.kernels.log_powers(frames, self.filterbank, POWER_FLOOR, self.dct)

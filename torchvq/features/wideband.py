@@ -7,7 +7,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchvq.features.framing import energies
 from torchvq.features.mfcc import LogMel
 from torchvq.ragged import Ragged
 
@@ -51,11 +50,11 @@ def _level(ascending: NDArray, per_second: float) -> float:
     return ascending[-1 - min(round(LEVEL_SECONDS * per_second), len(ascending) // 4)] if len(ascending) else 0.0
 
 
-def near_speech(grid: Tensor, rows: Ragged, share: float, frames_per_second: float) -> Ragged:
+def near_speech(rows: Ragged, energy: Tensor, share: float, frames_per_second: float) -> Ragged:
     """The rows near speech whose energy is at least `share` of their recording's level."""
-    energy = energies(grid, rows).cpu().numpy()
-    parts = [_near_speech(own, share, frames_per_second) for own in np.split(energy, rows.offsets[1:-1].tolist())]
-    return rows.filter(torch.from_numpy(np.concatenate(parts)).to(grid.device))
+    recordings = np.split(energy.cpu().numpy(), rows.offsets[1:-1].tolist())
+    parts = [_near_speech(own, share, frames_per_second) for own in recordings]
+    return rows.filter(torch.from_numpy(np.concatenate(parts)).to(energy.device))
 
 
 def _near_speech(energy: NDArray, share: float, frames_per_second: float) -> NDArray:

@@ -10,16 +10,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchvq.kernels import cpu_chains, cpu_features, cpu_lloyd, cpu_loops, cpu_mixtures, cpu_search
+from torchvq.kernels import cpu_chains, cpu_features, cpu_lloyd, cpu_loops, cpu_mixtures, cpu_search, cpu_spectra
 from torchvq.kernels.cpu_search import FIRST
 from torchvq.kernels.precision import Origin
-from torchvq.kernels.reference import Cells, Kernels
-from torchvq.kernels.simd import BLOCK
+from torchvq.kernels.reference import Cells, Kernels, Transform
+from torchvq.kernels.simd import BLOCK, LANES
 from torchvq.ragged import Ragged, spans
 from torchvq.threads import parallel_map
 
 # Multiply-adds in one task: enough to repay waking a thread, and few enough that Ctrl-C is prompt.
 SMALLEST_TASK, LARGEST_TASK = 1 << 23, 1 << 33
+# Frames that a thread transforms at once, and the most values that torch works on without threads of its own.
+CHUNK, SERIAL = 1024, 1 << 15
 # With fewer speakers for each one wanted, or fewer multiply-adds in all, scoring them all is as quick as a search.
 SPEAKERS_PER_WINNER, LEAST_SEARCH = 20, 1 << 27
 # Pairs of a trial and a speaker that a search has in hand at once.
@@ -179,21 +181,33 @@ class CpuKernels(Kernels):
         _each_speaker(cpu_lloyd.spread_out, frames, 4 * len(draws), _array(draws), picks)
         return torch.from_numpy(picks)
 
-    # These come a cacheful at a time, between torch's own threaded steps, so they use the caller's thread.
+    def map_frames(self, transform: Transform, samples: Tensor, starts: Tensor, window: Tensor, width: int) -> Tensor:
+        """A thread takes a chunk through every step, so the kernels below use only their caller's thread."""
+        if window.dtype != torch.float32 or cpu_spectra.fourier(len(window)) is None:
+            return super().map_frames(transform, samples, starts, window, width)
+        signal, places, weights = _array(samples), _array(starts), _array(window)
+        count, length = len(places), len(weights)
+        share = min(CHUNK, SERIAL // width, count // _task_count(64 * count * length) + LANES)
+        out, step = np.empty((count, width), np.float32), max(1, share // LANES) * LANES
 
-    def log_powers(self, spectra: Tensor, filters: Tensor, floor: float) -> Tensor:
-        if filters.dtype != torch.float32:
-            return super().log_powers(spectra, filters, floor)
-        out = np.empty((len(spectra), len(filters)), np.float32)
-        cpu_features.log_powers(_array(spectra).view(np.float32), _array(filters), floor, out)
+        def work(first: int) -> None:
+            frames = np.empty((min(step, count - first), length), np.float32)
+            cpu_features.windowed(signal, places[first : first + step], weights, frames)
+            out[first : first + step] = transform(torch.from_numpy(frames)).numpy()
+
+        parallel_map(work, range(0, count, step))
         return torch.from_numpy(out)
 
-    def autocorrelation(self, frames: Tensor, order: int) -> Tensor:
-        out = np.empty((len(frames), order + 1))
-        cpu_features.autocorrelation(_array(frames), out)
+    def log_powers(self, frames: Tensor, filters: Tensor, floor: float, basis: Tensor | None = None) -> Tensor:
+        if filters.dtype != torch.float32 or (plan := cpu_spectra.fourier(frames.shape[1])) is None:
+            return super().log_powers(frames, filters, floor, basis)
+        mixing = np.empty((0, len(filters)), np.float32) if basis is None else _array(basis)
+        out = np.empty((len(frames), mixing.shape[1]), np.float32)
+        cpu_spectra.log_powers(_array(frames), plan, _array(filters), floor, mixing, out)
         return torch.from_numpy(out)
 
-    def levinson_durbin(self, autocorrelation: Tensor) -> Tensor:
-        out = np.empty((len(autocorrelation), autocorrelation.shape[1] - 1))
-        cpu_features.levinson_durbin(_array(autocorrelation), out)
-        return torch.from_numpy(out)
+    def predictors(self, frames: Tensor, order: int) -> Tensor:
+        lags, out = np.empty((len(frames), order + 1)), np.empty((len(frames), order))
+        cpu_features.autocorrelation(_array(frames), lags)
+        cpu_features.levinson_durbin(lags, out)
+        return torch.from_numpy(out).to(frames.dtype)

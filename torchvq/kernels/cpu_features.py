@@ -1,40 +1,21 @@
-"""The Numba loops on frames of audio."""
+"""The Numba loops that cut frames of audio, and fit linear predictors to them."""
 
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray as Array
 
-from torchvq.kernels import simd
-from torchvq.kernels.cpu_loops import scratch, transpose
 from torchvq.kernels.precision import PREDICTED
-from torchvq.kernels.simd import LANES, compiled, load, splat, store
+from torchvq.kernels.simd import LANES, compiled, load_first, store_first
 
 
 @compiled
-def log_powers(spectra: Array, filters: Array, floor: float, out: Array) -> None:
-    """A spectrum's row is pairs of real and imaginary parts. Only the bins that a filter covers are visited."""
-    count, bins = filters.shape
-    tile, logs, covered = scratch(2 * bins * LANES), scratch(count * LANES), np.zeros((count, 2), np.int64)
-    for f in range(count):
-        first, last = 0, bins
-        while first < last and filters[f, first] == 0:
-            first += 1
-        while first < last and filters[f, last - 1] == 0:
-            last -= 1
-        covered[f, 0], covered[f, 1] = first, last
-    for start in range(0, len(spectra), LANES):
-        frames = min(LANES, len(spectra) - start)
-        transpose(spectra, start, frames, tile)
-        for f in range(count):
-            power = splat(0.0)
-            for b in range(covered[f, 0], covered[f, 1]):
-                real, imaginary = load(tile, 2 * b * LANES), load(tile, (2 * b + 1) * LANES)
-                power = power + (real * real + imaginary * imaginary) * filters[f, np.uint64(b)]
-            store(logs, f * LANES, simd.log(simd.maximum(floor, power)) + power * 0.0)  # The zero passes NaN on.
-        for t in range(frames):
-            for f in range(count):
-                out[np.uint64(start + t), np.uint64(f)] = logs[np.uint64(f * LANES + t)]
+def windowed(samples: Array, starts: Array, window: Array, out: Array) -> None:
+    length = len(window)
+    for n in range(len(starts)):
+        for i in range(0, length, LANES):
+            product = load_first(samples, starts[n] + i, length - i) * load_first(window, i, length - i)
+            store_first(out, n * length + i, length - i, product)
 
 
 @partial(compiled, fastmath=True)

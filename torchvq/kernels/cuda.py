@@ -1,4 +1,4 @@
-"""The CUDA back end: prepares operands and launches `cuda_programs`."""
+"""The CUDA back end: prepares operands and launches the Triton programs."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from torchvq.kernels import choose_kernels, cuda_programs
+from torchvq.kernels import choose_kernels, cuda_features, cuda_programs
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells, Kernels, score_in_chunks, workspace
 from torchvq.ragged import Ragged
@@ -136,10 +136,32 @@ class CudaKernels(Kernels):
             )
         return totals
 
-    def autocorrelation(self, frames: Tensor, order: int) -> Tensor:
-        out = frames.new_empty(len(frames), order + 1, dtype=torch.float64)
-        with _on(frames):
-            cuda_programs.autocorrelation[(cdiv(len(frames), 16),)](
-                frames.contiguous(), out, *frames.shape, order + 1, BN=16, BT=32
+    def _windowed(self, samples: Tensor, starts: Tensor, window: Tensor) -> Tensor:
+        out = window.new_empty(len(starts), len(window))
+        with _on(out):
+            cuda_features.windowed[(cdiv(out.numel(), 1024),)](
+                samples, starts, window, out, len(out), LENGTH=len(window), BT=1024
             )
+        return out
+
+    def log_powers(self, frames: Tensor, filters: Tensor, floor: float, basis: Tensor | None = None) -> Tensor:
+        if filters.dtype != torch.float32:
+            return super().log_powers(frames, filters, floor, basis)
+        spectra, width = torch.view_as_real(torch.fft.rfft(frames)), 0 if basis is None else basis.shape[1]
+        operands = [operand.contiguous() for operand in (spectra, filters, filters if basis is None else basis)]
+        out = frames.new_empty(len(frames), width or len(filters))
+        with _on(out):
+            cuda_features.log_powers[(cdiv(len(out), 64),)](
+                *operands, out, len(out), floor, BINS=filters.shape[1], FILTERS=len(filters), WIDTH=width,
+                BN=64, BW=max(16, next_power_of_2(width)), num_stages=2,
+            )  # fmt: skip
+        return out
+
+    def predictors(self, frames: Tensor, order: int) -> Tensor:
+        out = frames.new_empty(len(frames), order)
+        with _on(out):  # One warp, so that the sums for each lag need no barrier.
+            cuda_features.predictors[(cdiv(len(out), 4),)](
+                frames.contiguous(), out, len(out), LENGTH=frames.shape[1], ORDER=order,
+                BN=4, BT=128, BW=max(16, next_power_of_2(order)), num_warps=1,
+            )  # fmt: skip
         return out

@@ -1,4 +1,4 @@
-"""The Triton programs behind `CudaKernels`.
+"""The Triton programs that score and train.
 
 Scoring is a matrix product and a reduction, and the product is never stored. Its operands are split into
 high and low float16 halves, which gives float32 accuracy on the matrix units. No program uses atomics,
@@ -249,17 +249,3 @@ def update(
             tl.store(counts + s * size + m, members.to(tl.int32), m < size)
             if block == 0:
                 tl.store(totals + s, tl.sum(error))
-
-
-@triton.jit(do_not_specialize=["count"])
-def autocorrelation(
-    frames: tensor, out: tensor, count: tensor, length: tensor, lags: tensor, BN: constexpr, BT: constexpr
-) -> None:
-    n = tl.program_id(0).to(tl.int64) * BN + tl.arange(0, BN)
-    for lag in range(lags):
-        sums = tl.zeros([BN, BT], tl.float64)
-        for start in range(0, length - lag, BT):
-            i = start + tl.arange(0, BT)
-            at, real = frames + n[:, None] * length + i[None, :], (n[:, None] < count) & (i[None, :] < length - lag)
-            sums += tl.load(at, real, 0.0).to(tl.float64) * tl.load(at + lag, real, 0.0).to(tl.float64)
-        tl.store(out + n * lags + lag, tl.sum(sums, 1), n < count)

@@ -14,6 +14,8 @@ from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN, NEGLIGIBLE, PREDIC
 from torchvq.ragged import Ragged, ranges
 
 SUBTRACT = "donot_use_mm_for_euclid_dist"
+# Windowed frames (N, samples) to features (N, width).
+Transform = Callable[[Tensor], Tensor]
 
 
 def workspace(device: torch.device) -> int:
@@ -290,23 +292,33 @@ class Kernels:
                 weights = nearest = nearest.minimum((x - codeword).square().sum(2))
         return picks
 
-    def log_powers(self, spectra: Tensor, filters: Tensor, floor: float) -> Tensor:
-        """The log of each filter's power, or of `floor` if that is more: complex (N, B), (F, B) -> (N, F)."""
-        squares = torch.view_as_real(spectra).square()
-        return ((squares[..., 0] + squares[..., 1]) @ filters.T).clamp_(min=floor).log_()
+    def map_frames(self, transform: Transform, samples: Tensor, starts: Tensor, window: Tensor, width: int) -> Tensor:
+        """`transform` on the windowed frames that begin at `starts` (N,) in `samples`, in chunks: -> (N, width)."""
+        out, step = window.new_empty(len(starts), width), max(1, workspace(window.device) // 2 // len(window))
+        for first in range(0, len(starts), step):
+            out[first : first + step] = transform(self._windowed(samples, starts[first : first + step], window))
+        return out
 
-    def autocorrelation(self, frames: Tensor, order: int) -> Tensor:
-        """Lags 0 to `order` of each frame, in float64: (N, samples) -> (N, order + 1)."""
-        x, length = frames.double(), frames.shape[1]
-        return torch.stack([(x[:, lag:] * x[:, : length - lag]).sum(1) for lag in range(order + 1)], 1)
+    def _windowed(self, samples: Tensor, starts: Tensor, window: Tensor) -> Tensor:
+        return samples.unfold(0, len(window), 1).index_select(0, starts).mul_(window)
 
-    def levinson_durbin(self, autocorrelation: Tensor) -> Tensor:
-        """Predictor coefficients of every frame: (N, order + 1) -> (N, order).
+    def log_powers(self, frames: Tensor, filters: Tensor, floor: float, basis: Tensor | None = None) -> Tensor:
+        """The log of each filter's power in the spectrum, or of `floor` if more: (N, samples), (F, bins) -> (N, F).
+
+        With a `basis` (F, d) the logs are multiplied by it, giving (N, d).
+        """
+        squares = torch.view_as_real(torch.fft.rfft(frames)).square()
+        logs = ((squares[..., 0] + squares[..., 1]) @ filters.T).clamp_(min=floor).log_()
+        return logs if basis is None else logs @ basis
+
+    def predictors(self, frames: Tensor, order: int) -> Tensor:
+        """Linear predictors, by autocorrelation and Levinson-Durbin in float64: (N, samples) -> (N, order).
 
         A frame with no energy gives zeros, and one that a lower order predicts perfectly stops at that order.
         """
-        lags = autocorrelation.T.contiguous()  # Frames last, so that each step works on whole rows.
-        order, backwards = len(lags) - 1, lags.flip(0)
+        x, length = frames.double(), frames.shape[1]
+        lags = torch.stack([(x[:, lag:] * x[:, : length - lag]).sum(1) for lag in range(order + 1)])
+        backwards = lags.flip(0)  # Frames are last, so that each step works on whole rows.
         predictor, error, floor = torch.zeros_like(lags[1:]), lags[0].clone(), lags[0] * PREDICTED
         for k in range(order):
             unexplained = lags[k + 1] - (predictor[:k] * backwards[order - k : order]).sum(0)
@@ -314,7 +326,7 @@ class Kernels:
             predictor[:k].addcmul_(predictor[:k].flip(0), reflection, value=-1)
             predictor[k] = reflection
             error.addcmul_(unexplained, reflection, value=-1)
-        return predictor.T
+        return predictor.T.to(frames.dtype)
 
 
 def _nearest(x: Tensor, c: Tensor) -> Tensor:

@@ -1,0 +1,70 @@
+"""The Triton programs on frames of audio. The FFT between `windowed` and `log_powers` is torch's."""
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+from torchvq.kernels import precision
+
+PREDICTED = constexpr(precision.PREDICTED)
+
+
+@triton.jit(do_not_specialize=["count"])
+def windowed(
+    samples: tensor, starts: tensor, window: tensor, out: tensor, count: tensor, LENGTH: constexpr, BT: constexpr
+) -> None:
+    at = tl.program_id(0).to(tl.int64) * BT + tl.arange(0, BT)
+    n, i = at // LENGTH, at % LENGTH
+    tl.store(out + at, tl.load(samples + tl.load(starts + n, n < count, 0) + i) * tl.load(window + i), n < count)
+
+
+@triton.jit(do_not_specialize=["count"])
+def log_powers(
+    spectra: tensor, filters: tensor, basis: tensor, out: tensor, count: tensor, floor: tensor,
+    BINS: constexpr, FILTERS: constexpr, WIDTH: constexpr, BN: constexpr, BW: constexpr,
+) -> None:  # fmt: skip
+    """A spectrum's row is pairs of real and imaginary parts. A WIDTH of 0 means that there is no `basis`."""
+    row = tl.program_id(0).to(tl.int64) * BN + tl.arange(0, BN)
+    n, j, mixed = row[:, None], tl.arange(0, BW)[None, :], tl.zeros([BN, BW], tl.float32)
+    for first in range(0, FILTERS, 32):
+        f, power = first + tl.arange(0, 32), tl.zeros([BN, 32], tl.float32)
+        for start in range(0, BINS, 32):
+            b = start + tl.arange(0, 32)
+            at, inside = spectra + (n * BINS + b[None, :]) * 2, (n < count) & (b[None, :] < BINS)
+            real, imaginary = tl.load(at, inside, 0.0), tl.load(at + 1, inside, 0.0)
+            bank = tl.load(filters + f[None, :] * BINS + b[:, None], (f[None, :] < FILTERS) & (b[:, None] < BINS), 0.0)
+            power = tl.dot(real * real + imaginary * imaginary, bank, power, input_precision="tf32x3")
+        logs = tl.log(tl.where(power < floor, floor, power))
+        if WIDTH == 0:
+            tl.store(out + n * FILTERS + f[None, :], logs, (n < count) & (f[None, :] < FILTERS))
+        else:
+            part = tl.load(basis + f[:, None] * WIDTH + j, (f[:, None] < FILTERS) & (j < WIDTH), 0.0)
+            mixed = tl.dot(logs, part, mixed, input_precision="tf32x3")
+    if WIDTH > 0:
+        tl.store(out + n * WIDTH + j, mixed, (n < count) & (j < WIDTH))
+
+
+@triton.jit(do_not_specialize=["count"])
+def predictors(
+    frames: tensor, out: tensor, count: tensor,
+    LENGTH: constexpr, ORDER: constexpr, BN: constexpr, BT: constexpr, BW: constexpr,
+) -> None:  # fmt: skip
+    """Column j of `lags` is lag j + 1."""
+    n, j = (tl.program_id(0).to(tl.int64) * BN + tl.arange(0, BN))[:, None], tl.arange(0, BW)[None, :]
+    error, lags = tl.zeros([BN], tl.float64), tl.zeros([BN, BW], tl.float64)
+    for start in range(0, LENGTH, BT):
+        i = start + tl.arange(0, BT)[None, :]
+        x = tl.load(frames + n * LENGTH + i, (n < count) & (i < LENGTH), 0.0).to(tl.float64)
+        error += tl.sum(x * x, 1)
+        for lag in range(1, ORDER + 1):
+            later = tl.load(frames + n * LENGTH + i + lag, (n < count) & (i + lag < LENGTH), 0.0).to(tl.float64)
+            lags += tl.where(j == lag - 1, tl.sum(x * later, 1)[:, None], 0.0)
+    perfect, predictor = error * PREDICTED, tl.zeros([BN, BW], tl.float64)
+    for k in range(ORDER):
+        flipped = tl.gather(predictor, tl.broadcast_to(tl.maximum(k - 1 - j, 0), (BN, BW)), 1)
+        backward = tl.where(j < k, -flipped, tl.where(j == k, 1.0, 0.0))
+        unexplained = tl.sum(backward * lags, 1)
+        reflection = tl.where(error > perfect, unexplained, 0.0) / tl.where(error > perfect, error, 1.0)
+        predictor += reflection[:, None] * backward
+        error -= unexplained * reflection
+    tl.store(out + n * ORDER + j, predictor, (n < count) & (j < ORDER))

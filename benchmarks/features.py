@@ -13,7 +13,7 @@ from torchvq.torchaudio_import import torchaudio
 def librosa_mfcc(waveforms, rate, width, filters):
     import librosa
 
-    length = rate * 30 // 1000
+    length = round(rate * 30 / 1000)
     frames = {"n_fft": length, "hop_length": rate // 50, "center": False, "window": np.hamming(length)}
     mel = librosa.feature.melspectrogram(y=waveforms.numpy(), sr=rate, n_mels=filters, htk=True, norm=None, **frames)
     return torch.from_numpy(librosa.feature.mfcc(S=np.log(mel), n_mfcc=width + 1)[:, 1:])
@@ -22,7 +22,7 @@ def librosa_mfcc(waveforms, rate, width, filters):
 def librosa_lpc(waveforms, rate, width):
     import librosa
 
-    length = rate * 30 // 1000
+    length = round(rate * 30 / 1000)
     frames = waveforms.unfold(1, length, rate // 50).numpy() * np.hamming(length).astype(np.float32)
     # A recording at a time, which keeps its work in the cache and is its faster way.
     return torch.from_numpy(np.stack([-librosa.lpc(own, order=width)[:, 1:] for own in frames])).mT
@@ -32,7 +32,7 @@ def same_predictor(waveforms, rate, ours, theirs):
     """librosa uses Burg's method, so the two must leave the same error, not have the same coefficients."""
     if ours.shape == theirs.shape and np.allclose(ours, theirs, atol=1e-5):  # As the reference back end's are.
         return True
-    length = rate * 30 // 1000
+    length = round(rate * 30 / 1000)
     frames = waveforms[0].double().unfold(0, length, rate // 50).numpy() * np.hamming(length)
 
     def error(frame, predictor):
@@ -48,7 +48,7 @@ def compare(table, count, rate, width, filters):
     waveforms = 1000 * torch.from_numpy(voices).to(device)  # Loud, so that no library's floor counts.
     mfcc = {backend: torchvq.MFCC(rate, width, filters, backend=backend).to(device) for backend in BACKENDS}
     lpc = {backend: torchvq.LPC(rate, width, backend=backend).to(device) for backend in BACKENDS}
-    frames = {"n_fft": rate * 30 // 1000, "hop_length": rate // 50, "center": False, "n_mels": filters}
+    frames = {"n_fft": round(rate * 30 / 1000), "hop_length": rate // 50, "center": False, "n_mels": filters}
     window = {"window_fn": torch.hamming_window, "wkwargs": {"periodic": False}}
     theirs = torchaudio.transforms.MFCC(rate, width + 1, log_mels=True, melkwargs=frames | window).to(device)
     peers, lpc_peers = {"torchaudio": lambda: theirs(waveforms)[:, 1:]}, {"our MFCC": lambda: mfcc["auto"](waveforms)}
@@ -70,5 +70,6 @@ def compare(table, count, rate, width, filters):
 
 
 def run(table, data):
-    for settings in ((630, 8000, 12, 19), (1, 8000, 12, 19), (200, 16_000, 30, 48), (50, 44_100, 20, 40)):
+    usual = [(630, 8000, 12, 19), (1, 8000, 12, 19), (200, 16_000, 30, 48)]
+    for settings in [*usual, (100, 22_050, 20, 40), (50, 48_000, 20, 40)]:  # Frames of 2 x 331 samples, and long ones.
         compare(table, *settings)

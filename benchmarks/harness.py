@@ -2,6 +2,7 @@
 
 import platform
 import re
+import threading
 import time
 from collections import Counter
 from functools import partial
@@ -60,10 +61,12 @@ def profile(run, device, seconds=0.2):
     """The share of the time that each primitive takes. The rest is Python and plain torch."""
     kernels, spent, inside = choose_kernels(device, "auto"), Counter(), []
 
-    def timed(name, primitive, *arguments):
+    def timed(name, primitive, *arguments, **options):
+        if threading.current_thread() is not threading.main_thread():  # The caller's share stands for the pool's.
+            return primitive(*arguments, **options)
         finish(device)
         inside.append(time.perf_counter())
-        result = primitive(*arguments)
+        result = primitive(*arguments, **options)
         finish(device)
         elapsed = time.perf_counter() - inside.pop()
         spent[name] += elapsed

@@ -1,8 +1,12 @@
 """The best speaker by fast search: its time against `cdist` and flash-maxsim, and whether it ever differs."""
 
 import sys
+from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
+from unittest.mock import patch
 
 import torch
 from scoring import cdist
@@ -18,6 +22,7 @@ from torchvq.gallery.kept import collect
 from torchvq.gallery.recipe import RECIPES
 from torchvq.gallery.roster import Roster
 from torchvq.kernels import Compute
+from torchvq.kernels.screening import screen
 from torchvq.ragged import Speech
 
 
@@ -49,23 +54,34 @@ def compare(table, shape, trials, codebooks):
     )
 
 
-def differences(recipe, enroll, tests):
-    """How many trials get other candidates or another decision from fast search, and the share of pairs it drops."""
-    compute = Compute.choose("cpu")
-    extractor, differing, dropped = Extractor(FrontEnd(recipe.feature, compute)), 0, 0
+def screened(frames, codebooks, origin, top, gains):
+    """The GPU's rule on the CPU's distances, so that it is checked where there is no GPU."""
+    distances = partial(Compute.choose("cpu").kernels.distances, codebooks=codebooks, origin=origin)
+    full = distances(frames.rows, frames.offsets)
+    return screen(frames, top, gains.expand_as(full), partial(distances, offsets=None), lambda u, s: full[u, s])
+
+
+def differences(recipe, compute, enroll, tests):
+    """For each rule, how many trials get other candidates or another decision, and the share of pairs it drops."""
+    extractor, differing, dropped = Extractor(FrontEnd(recipe.feature, compute)), Counter(), Counter()
     roster = Roster.fit(recipe, collect(enroll, extractor, recipe.kept_frames, print), compute, 0.05)
+    rules = {compute.kernels.name: compute.kernels.best_distances}
+    if compute.device.type == "cpu":
+        rules["the GPU's rule"] = screened
     for _, batch in extractor.batches([[recording.source] for recording in tests]):
         trials = Speech.ungrouped(batch.frames)
-        fast, full = roster.score(trials, compute, top=5), roster.score(trials, compute)
-        other = (fast.topk(5).indices != full.topk(5).indices).any(1)
-        differing += int((other | ((fast.amax(1) >= threshold(0.05)) != (full.amax(1) >= threshold(0.05)))).sum())
-        dropped += int(fast.isinf().sum())
-    return (
-        f"{differing} of {len(tests):,} trials differ; {dropped / len(tests) / len(roster.names):.0%} of pairs dropped"
-    )
+        full = roster.score(trials, compute)
+        for name, rule in rules.items():
+            with patch.object(compute.kernels, "best_distances", rule):
+                fast = roster.score(trials, compute, top=5)
+            other = (fast.topk(5).indices != full.topk(5).indices).any(1)
+            other |= (fast.amax(1) >= threshold(0.05)) != (full.amax(1) >= threshold(0.05))
+            differing[name] += int(other.sum())
+            dropped[name] += int(fast.isinf().sum()) / len(tests) / len(roster.names)
+    return [f"{r}: {differing[r]} of {len(tests):,} trials differ, {dropped[r]:.0%} of pairs dropped" for r in rules]
 
 
-def check_agreement(data):
+def check_agreement(data, compute):
     """630 speakers. A tenth of the synthetic trials are strangers', whose best scores are all close calls."""
     synthetic = DataSettings(speakers=700).read()
     enroll = [recording for recording in synthetic.enroll if recording.source.voice < 630]
@@ -78,7 +94,8 @@ def check_agreement(data):
         cases["both corpora, and synthetic speakers up to 630"] = (both + fill, real[0].test + real[1].test)
     for title, sides in cases.items():
         for name, recipe in RECIPES.items():
-            print(f"fast search, recipe={name}, {title}: {differences(recipe, *sides)}", file=sys.stderr)
+            lines = differences(recipe, compute, *sides)
+            print(f"fast search, recipe={name}, {title}", *lines, sep="\n  ", file=sys.stderr)
 
 
 def run(table, data):
@@ -94,5 +111,5 @@ def run(table, data):
         real = torchvq.lbg(ocean[0] + readers[0], 256)
         shape = "630 x 12 x 256 (338 real), 250 real trials of 3 files"
         compare(table, shape, ocean[1], torch.cat([real, codebooks[len(real) :]]))
-    if table.device.type == "cpu":
-        check_agreement(data)
+    with patch("torchvq.kernels.cuda.LEAST_SEARCH", 0) if table.device.type == "cuda" else nullcontext():
+        check_agreement(data, Compute.choose(table.device))

@@ -6,7 +6,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
-from torchvq.kernels.cuda import CudaKernels
+from torchvq.kernels.cuda import CudaKernels, _distortions
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells
 from torchvq.ragged import Ragged
@@ -33,6 +33,7 @@ kernels = CudaKernels()
 for width, size in ((12, 256), (70, 5)):
     frames, models = Ragged.pack(torch.randn(2, 300, width)), torch.randn(2, size, width)
     kernels.distances(frames.rows, frames.offsets, models, Origin.of(models))
+    _distortions(frames, models, Origin.of(models), torch.arange(2), torch.arange(2))
     kernels.log_sum_exp(frames.rows, frames.offsets, models, models[..., 0])
     kernels.lloyd_steps(frames, models, torch.ones(2, dtype=torch.bool), Cells.allocate(frames, size, 1), 0)
 kernels.distances(frames.rows, None, models, Origin.of(models), cityblock=True)

@@ -1,6 +1,8 @@
 """Fast search must give what scoring every speaker in full gives."""
 
+import sys
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import soxr
@@ -17,8 +19,9 @@ from torchvq.features.frontend import FrontEnd
 from torchvq.gallery.kept import KeptSpeech
 from torchvq.gallery.recipe import RECIPES
 from torchvq.gallery.roster import Roster
-from torchvq.kernels import Compute, cpu
-from torchvq.ragged import Speech
+from torchvq.kernels import Compute, Kernels, cpu, screening
+from torchvq.kernels.precision import Origin
+from torchvq.ragged import Ragged, Speech
 
 CPU = Compute.choose("cpu")
 
@@ -26,24 +29,55 @@ CPU = Compute.choose("cpu")
 @pytest.fixture(scope="module", autouse=True)
 def always_search():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu, "SPEAKERS_PER_WINNER", 2)
+        patch.setattr(screening, "SPEAKERS_PER_WINNER", 2)
         patch.setattr(cpu, "LEAST_SEARCH", 0)
         patch.setattr(cpu, "SEARCH_PAIRS", 200)
         patch.setattr(cpu, "SMALLEST_TASK", 1 << 15)
         yield
 
 
+def crowd(count, lengths, apart, seed):
+    """Trial u is of speaker u."""
+    voices = apart * random(seed, count, 1, 12)
+    codebooks = random(1, 1, 20, 12) + voices + 0.1 * apart * random(2, count, 20, 12)
+    return [random(u, n, 12) + voices[u] for u, n in enumerate(lengths)], codebooks
+
+
 @given(
     st.lists(st.integers(1, 400), max_size=5), st.integers(1, 6), st.sampled_from([0.02, 0.3, 1]), st.integers(0, 99)
 )
 def test_the_best_speakers_are_those_of_all_distortions(lengths, top, apart, seed):
-    voices = apart * random(seed, 90, 1, 12)
-    codebooks = random(1, 1, 20, 12) + voices + 0.1 * apart * random(2, 90, 20, 12)
-    frames = [random(u, n, 12) + voices[u] for u, n in enumerate([500, *lengths])]
+    frames, codebooks = crowd(90, [500, *lengths], apart, seed)
     expected = torchvq.distortion(frames, codebooks).topk(top, largest=False)
     distortions, speakers = torchvq.best_speakers(frames, codebooks, top)
     assert torch.equal(speakers, expected.indices)
     assert_close(distortions, expected.values, rtol=1e-5, atol=0)
+
+
+@given(st.lists(st.integers(1, 400), min_size=1, max_size=5), st.integers(1, 6), st.sampled_from([0.02, 0.3, 1]))
+def test_screening_keeps_the_best_after_gains(lengths, top, apart):
+    trials, codebooks = crowd(90, lengths, apart, 0)
+    full, gains = torchvq.distortion(trials, codebooks), (0.05 * apart * random(3, len(trials), 90)).exp()
+    gains[:, 7], gains[:, ::3] = 0, torch.inf
+    distances = partial(Kernels().distances, offsets=None, codebooks=codebooks, origin=Origin.of(codebooks))
+    found = screening.screen(Ragged.pack(trials), top, gains, distances, lambda u, s: full[u, s])
+    assert_close((found * gains).topk(top, largest=False), (full * gains).topk(top, largest=False))
+    assert found[:, ::3].isinf().all()
+
+
+@pytest.mark.parametrize("room", [1 << 20, 1500])
+def test_every_back_end_searches_in_any_workspace(backend, room, monkeypatch):
+    kernels, device = backend
+    for name, value in (("LEAST_SEARCH", 0), ("workspace", lambda device: room)):
+        monkeypatch.setattr(sys.modules[type(kernels).__module__], name, value, raising=False)
+    trials, codebooks = crowd(14, [400, 3, 130], 0.5, 0)
+    trials[2][:20] = codebooks[2]  # Too close for the product form.
+    full = torch.stack([torch.cdist(x.double(), codebooks.double()).amin(2).sum(1) for x in trials])
+    frames, codebooks = Ragged.pack([x.to(device) for x in trials]), codebooks.to(device)
+    found = kernels.best_distances(frames, codebooks, Origin.of(codebooks), 2).cpu().double()
+    assert found.isinf().any() == (kernels.name != "torch") and found.isfinite().sum() > 9
+    assert_close(found, full.where(found.isfinite(), torch.inf), rtol=1e-5, atol=0)
+    assert torch.equal(found.topk(2, largest=False).indices, full.topk(2, largest=False).indices)
 
 
 @pytest.mark.parametrize(("name", "narrow"), [("paper", ()), ("best", ()), ("best", (3, 33, 50))])

@@ -96,7 +96,7 @@ def distortion(frames: Frames, codebooks: Tensor, *, backend: str = "auto") -> T
 def best_speakers(frames: Frames, codebooks: Tensor, top: int = 1, *, backend: str = "auto") -> tuple[Tensor, Tensor]:
     """The `top` least distortions of each sequence, and whose they are: both (U, top), best first.
 
-    It is `distortion(...).topk(top, largest=False)`, but on the CPU it drops hopeless speakers early.
+    It is `distortion(...).topk(top, largest=False)`, but it drops hopeless speakers early.
     """
     packed, codebooks = _pack_both(frames, codebooks)
     require_range("top", top, 1, len(codebooks))

@@ -14,6 +14,7 @@ from torchvq.kernels import cpu_chains, cpu_features, cpu_lloyd, cpu_loops, cpu_
 from torchvq.kernels.cpu_search import FIRST
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells, Kernels, Transform
+from torchvq.kernels.screening import repays
 from torchvq.kernels.simd import BLOCK, LANES
 from torchvq.ragged import Ragged, spans
 from torchvq.threads import parallel_map
@@ -22,8 +23,8 @@ from torchvq.threads import parallel_map
 SMALLEST_TASK, LARGEST_TASK = 1 << 23, 1 << 33
 # Frames that a thread transforms at once, and the most values that torch works on without threads of its own.
 CHUNK, SERIAL = 1024, 1 << 15
-# With fewer speakers for each one wanted, or fewer multiply-adds in all, scoring them all is as quick as a search.
-SPEAKERS_PER_WINNER, LEAST_SEARCH = 20, 1 << 27
+# With fewer multiply-adds, scoring every speaker is as quick as a search.
+LEAST_SEARCH = 1 << 27
 # Pairs of a trial and a speaker that a search has in hand at once.
 SEARCH_PAIRS = 1 << 16
 # Sorted by the fractions of its multiples, the first few frames are spread evenly over a trial.
@@ -112,14 +113,11 @@ class CpuKernels(Kernels):
     def best_distances(
         self, frames: Ragged, codebooks: Tensor, origin: Origin, top: int, gains: Tensor | None = None
     ) -> Tensor:
-        (count, size, _), work = codebooks.shape, len(frames.rows) * codebooks.numel()
-        large = count >= SPEAKERS_PER_WINNER * top and size >= 16 and work >= LEAST_SEARCH
-        long = len(frames.rows) >= 2 * FIRST * len(frames) and _array(frames.lengths).all()
-        if not (large and long and 1e-12 < origin.covering(frames.rows).scale < 1e12):  # Squares must fit float32.
+        if not repays(frames, codebooks, origin, top, FIRST, LEAST_SEARCH):
             return super().best_distances(frames, codebooks, origin, top)
-        out = np.full((len(frames), count), np.inf, np.float32)
+        out = np.full((len(frames), len(codebooks)), np.inf, np.float32)
         weights = np.broadcast_to(np.float32(1) if gains is None else gains.numpy(), out.shape)
-        for start in range(0, len(frames), step := max(1, SEARCH_PAIRS // count)):
+        for start in range(0, len(frames), step := max(1, SEARCH_PAIRS // len(codebooks))):
             span = slice(start, start + step)
             _race(frames.select(span), _array(codebooks), top, weights[span].copy(), out[span])
         return torch.from_numpy(out)

@@ -11,11 +11,10 @@ from numpy.typing import NDArray as Array
 
 from torchvq.kernels import simd
 from torchvq.kernels.cpu_loops import FAR, least_of, round_up, scratch, transpose
+from torchvq.kernels.precision import DOUBT
 from torchvq.kernels.simd import BLOCK, LANES, LanesType, compiled, load, load_first, splat, step, store
 
 FIRST = 32
-# The standard errors of benefit of the doubt.
-DOUBT = 5.0
 
 
 @step

@@ -17,48 +17,50 @@ from torchvq.kernels.cpu_loops import scratch, transpose
 from torchvq.kernels.simd import BLOCK, LANES, compiled, load, products, splat, step, store
 
 # torch's FFT is quicker past this many samples, or multiply-adds for each, as a large prime length needs.
-LONGEST, DEAREST = 4096, 400
+LONGEST, DEAREST = 4096, 250
 
 
 class Fourier(NamedTuple):
-    """Rows come in pairs of a real and an imaginary part, and fill whole blocks. C is A // 2 + 1."""
+    """A comb has C = A // 2 + 1 frequencies. Spare rows fill whole blocks."""
 
-    combs: Array  # (2C or more, A)
-    joins: Array  # (C, 2B or more, 2B)
+    combs: Array  # (2, C or more, C): real parts from sums of mirrored samples, then imaginary ones from differences
+    joins: Array  # (C, 2B or more, 2B), from and to pairs of a real and an imaginary part
     bins: Array  # (C, B or more), the bin that each pair of rows of `joins` gives
-
-
-def _pairs(count: int) -> int:
-    return count + -count % (BLOCK // 2)
 
 
 @lru_cache(maxsize=16)
 def fourier(length: int) -> Fourier | None:
     """The cheapest way to split `length`, if any is cheap enough."""
-    splits = [(length // b, b) for b in range(1, min(length, DEAREST)) if length % b == 0]
-    cost, a, b = min((2 * _pairs(a // 2 + 1) + 4 * (a // 2 + 1) * _pairs(b) / a, a, b) for a, b in splits)
-    if length > LONGEST or cost > DEAREST:
+    splits = [(b, length // b // 2 + 1) for b in range(1, min(length, DEAREST)) if length % b == 0]
+    cost, b, c = min((2 * b * c * (c + -c % BLOCK + 2 * b + -2 * b % BLOCK), b, c) for b, c in splits)
+    if length > LONGEST or cost > DEAREST * length:
         return None
-    combs = np.exp(-2j * np.pi / a * np.outer(range(_pairs(a // 2 + 1)), range(a)))
-    bins = (np.arange(a // 2 + 1)[:, None] + a * np.arange(_pairs(b))) % length
-    turns = np.exp(-2j * np.pi / length * bins[..., None] * np.arange(b))
-    joins = np.stack([turns.conj(), 1j * turns.conj()], 2).astype(np.complex64).view(float32)
-    combs = np.stack([combs.real, combs.imag], 1).astype(float32)
+    a, samples = length // b, np.arange(c)
+    waves = np.exp(-2j * np.pi / a * np.outer(range(c + -c % BLOCK), samples))
+    waves[:, 2 * samples % a == 0] /= 2  # These are their own mirror images.
+    bins = (np.arange(c)[:, None] + a * np.arange(b + -b % (BLOCK // 2))) % length
+    turns = np.exp(2j * np.pi / length * bins[..., None] * np.arange(b))
+    joins = np.stack([turns, 1j * turns], 2).astype(np.complex64).view(float32).reshape(c, -1, 2 * b)
     # A real frame has the same power at a bin and at its mirror image.
-    return Fourier(combs.reshape(-1, a), joins.reshape(len(bins), -1, 2 * b), np.minimum(bins, length - bins))
+    return Fourier(np.array([waves.real, waves.imag], float32), joins, np.minimum(bins, length - bins))
 
 
 @step
-def _powers(tile: Array, plan: Fourier, comb: Array, parts: Array, zeros: Array) -> None:
+def _powers(tile: Array, length: int, plan: Fourier, folded: Array, parts: Array, zeros: Array) -> None:
     """A tile of samples becomes one of the powers in each bin."""
-    (rows, a), (_, outputs, inputs) = plan.combs.shape, plan.joins.shape
+    (_, rows, half), (_, outputs, inputs) = plan.combs.shape, plan.joins.shape
     for b in range(inputs // 2):
-        for i in range(a):
-            store(comb, i * LANES, load(tile, (i * (inputs // 2) + b) * LANES))
-        for row in range(0, rows, BLOCK):
-            block = products(comb, 0, plan.combs, row * a, a, zeros, 0, a)
-            for i in range(BLOCK):
-                store(parts, ((row // 2 + i // 2) * inputs + 2 * b + i % 2) * LANES, block[i])
+        for i in range(half):
+            at = i * (inputs // 2)
+            early, late = load(tile, (b + at) * LANES), load(tile, (b + length - at if i else b) * LANES)
+            store(folded, i * LANES, early + late)
+            store(folded, (half + i) * LANES, early - late)
+        for part in range(2):
+            for row in range(0, rows, BLOCK):
+                at = (part * rows + row) * half
+                block = products(folded, part * half * LANES, plan.combs, at, half, zeros, 0, half)
+                for i in range(BLOCK):
+                    store(parts, ((row + i) * inputs + 2 * b + part) * LANES, block[i])
     for c in range(len(plan.joins)):
         for row in range(0, outputs, BLOCK):
             at = (c * outputs + row) * inputs
@@ -72,8 +74,8 @@ def _powers(tile: Array, plan: Fourier, comb: Array, parts: Array, zeros: Array)
 def log_powers(frames: Array, plan: Fourier, filters: Array, floor: float, basis: Array, out: Array) -> None:
     """A `basis` with no rows leaves the logs as they are."""
     (count, bins), length = filters.shape, frames.shape[1]
-    tile, parts = scratch(length * LANES), scratch(len(plan.combs) * plan.joins.shape[2] // 2 * LANES)
-    spare, zeros = scratch(max(count, length) * LANES), np.zeros(BLOCK, float32)
+    tile, parts = scratch(length * LANES), scratch(plan.combs.shape[1] * plan.joins.shape[2] * LANES)
+    spare, zeros = scratch(max(count, 2 * bins) * LANES), np.zeros(BLOCK, float32)
     covered = np.zeros((count, 2), np.int64)
     for f in range(count):  # Only the bins that a filter covers are visited.
         first, last = 0, bins
@@ -85,7 +87,7 @@ def log_powers(frames: Array, plan: Fourier, filters: Array, floor: float, basis
     for start in range(0, len(frames), LANES):
         lanes = min(LANES, len(frames) - start)
         transpose(frames, start, lanes, tile)
-        _powers(tile, plan, spare, parts, zeros)
+        _powers(tile, length, plan, spare, parts, zeros)
         for f in range(count):
             power = splat(0.0)
             for b in range(covered[f, 0], covered[f, 1]):

@@ -1,6 +1,7 @@
 """The CUDA back end: prepares operands and launches the Triton programs."""
 
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,12 +11,15 @@ from triton import cdiv, next_power_of_2
 from torchvq.kernels import choose_kernels, cuda_features, cuda_programs
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells, Kernels, score_in_chunks, workspace
-from torchvq.ragged import Ragged
+from torchvq.kernels.screening import SAMPLE, repays, screen
+from torchvq.ragged import Ragged, offsets_of, spans
 
 PLAIN, FRAMES, CODEWORDS = range(3)
 FRAME_TILE = 128
 # Enough programs to fill a large GPU several times over.
 PROGRAMS = 4096
+# Multiply-adds that should outlast the search's dozens of small launches. An estimate, not a measurement.
+LEAST_SEARCH = 1 << 37
 
 
 def _on(tensor: Tensor) -> AbstractContextManager:
@@ -47,6 +51,16 @@ def _split(points: Tensor, origin: Origin, gain: Tensor, role: int, tiling: dict
     return made
 
 
+def _distance_operands(
+    frames: Tensor, codebooks: Tensor, origin: Origin, tiling: dict[str, int]
+) -> tuple[list[Tensor], list[Tensor], tuple[Any, ...]]:
+    """Both split, and what a program needs to finish a distance or to redo it by subtraction."""
+    corners = torch.stack([*frames.aminmax(dim=0), *codebooks.flatten(0, 1).aminmax(dim=0)])
+    gain = _gain(origin.apply(corners).abs().amax(0).norm(), 128)  # Squared norms must fit float16.
+    left, right = _split(frames, origin, gain, FRAMES, tiling), _split(codebooks, origin, gain, CODEWORDS, tiling)
+    return left, right, (left[2], gain, frames, codebooks, origin.scale, *codebooks.shape[1:])
+
+
 def _launch(program: Any, left: list[Tensor], right: list[Tensor], *more: Any, **tiling: int) -> Tensor:
     """(speakers, frames) from a scoring program."""
     count, speakers = len(left[0]), len(right[0]) // tiling["PADDED"]
@@ -73,6 +87,21 @@ def _steps(models: Tensor, tiling: dict[str, int]) -> tuple[int, int]:
     return speakers, max(1, room // max(speakers, tiling["K"]))
 
 
+def _distortions(frames: Ragged, codebooks: Tensor, origin: Origin, trials: Tensor, speakers: Tensor) -> Tensor:
+    """One for each pair of indices."""
+    tiling, out = _tiling(codebooks.shape[1], codebooks.shape[2] + 1), codebooks.new_empty(len(trials))
+    rows, step = frames.rows.contiguous(), max(1, workspace(out.device) // (tiling["PADDED"] * tiling["K"]))
+    for first in range(0, len(out), step):
+        span = slice(first, first + step)
+        chosen, places = speakers[span].unique(return_inverse=True)
+        left, right, more = _distance_operands(rows, codebooks.index_select(0, chosen), origin, tiling)
+        cuda_programs.distortions[(len(places),)](
+            *left[:2], *right[:2], out[span], frames.device_offsets, trials[span].contiguous(), places, *more,
+            **tiling, num_warps=4, num_stages=2,
+        )  # fmt: skip
+    return out
+
+
 class CudaKernels(Kernels):
     name = "triton"
 
@@ -80,19 +109,29 @@ class CudaKernels(Kernels):
         self, rows: Tensor, offsets: Tensor | None, codebooks: Tensor, origin: Origin, cityblock: bool = False
     ) -> Tensor:
         rows, codebooks, origin = rows.contiguous(), codebooks.contiguous(), origin.covering(rows)
-        size, width = codebooks.shape[1:]
-        tiling = _tiling(size, width + 1)
+        tiling = _tiling(codebooks.shape[1], codebooks.shape[2] + 1)
 
         def costs(speakers: slice, frames: slice) -> Tensor:
-            x, c = rows[frames], codebooks[speakers]
-            corners = torch.stack([*x.aminmax(dim=0), *c.flatten(0, 1).aminmax(dim=0)])
-            gain = _gain(origin.apply(corners).abs().amax(0).norm(), 128)  # Squared norms must fit float16.
-            left, right = _split(x, origin, gain, FRAMES, tiling), _split(c, origin, gain, CODEWORDS, tiling)
-            more = (left[2], gain, x, c, origin.scale, size, width)
+            left, right, more = _distance_operands(rows[frames], codebooks[speakers], origin, tiling)
             return _launch(cuda_programs.distances, left, right, *more, **tiling, CITYBLOCK=cityblock)
 
         with _on(rows):
             return score_in_chunks(costs, rows, offsets, len(codebooks), _steps(codebooks, tiling), _sum_sequences)
+
+    def best_distances(
+        self, frames: Ragged, codebooks: Tensor, origin: Origin, top: int, gains: Tensor | None = None
+    ) -> Tensor:
+        if not repays(frames, codebooks, origin, top, SAMPLE, LEAST_SEARCH):
+            return super().best_distances(frames, codebooks, origin, top)
+        out, origin = codebooks.new_empty(len(frames), len(codebooks)), origin.covering(frames.rows)
+        gains = (out.new_ones(1) if gains is None else gains).expand_as(out)
+        distances = partial(self.distances, offsets=None, codebooks=codebooks, origin=origin)
+        floats = offsets_of(frames.lengths * codebooks.shape[2] + SAMPLE * len(codebooks))
+        with _on(out):
+            for span in spans(floats, workspace(out.device)):
+                part = frames.select(span)
+                out[span] = screen(part, top, gains[span], distances, partial(_distortions, part, codebooks, origin))
+        return out
 
     def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
         rows, weights = rows.contiguous(), weights.contiguous()

@@ -91,6 +91,27 @@ def _by_subtraction(
     return best, label
 
 
+@triton.jit
+def _nearest(
+    x_high: tensor, x_low: tensor, frame_high: tensor, frame_low: tensor, model_high: tensor, model_low: tensor,
+    t: tensor, s: tensor, norm: tensor, undo: tensor,
+    frames: tensor, codebooks: tensor, scale: tensor, size: tensor, width: tensor,
+    PADDED: constexpr, K: constexpr, HEAD: constexpr, BT: constexpr, BM: constexpr,
+) -> tensor:  # fmt: skip
+    """The distance from frames t to speaker s's nearest codeword, times `scale`."""
+    best, trusted = tl.full([BT], FAR, tl.float32), CLOSE * norm + RESOLUTION
+    for block in range(0, PADDED, BM):
+        m = s * PADDED + block + tl.arange(0, BM)
+        cost = _product(x_high, x_low, frame_high, frame_low, model_high, model_low, t, m, K, HEAD)
+        best = tl.minimum(best, tl.min(cost, 1))
+    best += norm
+    distance = tl.sqrt(tl.maximum(best, 0.0)) * undo
+    if tl.min(best - trusted) < 0:
+        exact, _ = _by_subtraction(frames, t, codebooks + s * size * width, size, width, scale, False, BT)
+        distance = tl.where(best < trusted, tl.sqrt(exact), distance)
+    return distance
+
+
 @triton.jit(do_not_specialize=["count", "speakers", "group"])
 def distances(
     frame_high: tensor, frame_low: tensor, model_high: tensor, model_low: tensor, out: tensor,
@@ -102,24 +123,38 @@ def distances(
     t, k = tl.minimum(row, count - 1), tl.arange(0, HEAD)
     x_high, x_low = tl.load(frame_high + t[:, None] * K + k[None, :]), tl.load(frame_low + t[:, None] * K + k[None, :])
     norm, undo = tl.load(norms + t), 1 / tl.load(gain)
-    trusted = CLOSE * norm + RESOLUTION
     first = tl.program_id(1).to(tl.int64) * group
     for s in range(first, tl.minimum(first + group, speakers)):
-        codebook = codebooks + s * size * width
         if CITYBLOCK:
-            distance, _ = _by_subtraction(frames, t, codebook, size, width, scale, True, BT)
+            distance, _ = _by_subtraction(frames, t, codebooks + s * size * width, size, width, scale, True, BT)
         else:
-            best = tl.full([BT], FAR, tl.float32)
-            for block in range(0, PADDED, BM):
-                m = s * PADDED + block + tl.arange(0, BM)
-                cost = _product(x_high, x_low, frame_high, frame_low, model_high, model_low, t, m, K, HEAD)
-                best = tl.minimum(best, tl.min(cost, 1))
-            best += norm
-            distance = tl.sqrt(tl.maximum(best, 0.0)) * undo
-            if tl.min(best - trusted) < 0:
-                exact, _ = _by_subtraction(frames, t, codebook, size, width, scale, False, BT)
-                distance = tl.where(best < trusted, tl.sqrt(exact), distance)
+            distance = _nearest(
+                x_high, x_low, frame_high, frame_low, model_high, model_low, t, s, norm, undo,
+                frames, codebooks, scale, size, width, PADDED, K, HEAD, BT, BM,
+            )  # fmt: skip
         tl.store(out + s * count + row, distance / scale, row < count)
+
+
+@triton.jit
+def distortions(
+    frame_high: tensor, frame_low: tensor, model_high: tensor, model_low: tensor, out: tensor,
+    offsets: tensor, trials: tensor, speakers: tensor,
+    norms: tensor, gain: tensor, frames: tensor, codebooks: tensor, scale: tensor, size: tensor, width: tensor,
+    PADDED: constexpr, K: constexpr, HEAD: constexpr, BT: constexpr, BM: constexpr,
+) -> None:  # fmt: skip
+    """One program sums the distances of one pair of a trial and a speaker."""
+    u, s = tl.load(trials + tl.program_id(0)), tl.load(speakers + tl.program_id(0))
+    stop, undo, sums = tl.load(offsets + u + 1), 1 / tl.load(gain), tl.zeros([BT], tl.float32)
+    for start in tl.range(tl.load(offsets + u), stop, BT, num_stages=1):  # More would not fit shared memory.
+        row = start + tl.arange(0, BT)
+        t = tl.minimum(row, stop - 1)
+        at = t[:, None] * K + tl.arange(0, HEAD)[None, :]
+        distance = _nearest(
+            tl.load(frame_high + at), tl.load(frame_low + at), frame_high, frame_low, model_high, model_low,
+            t, s, tl.load(norms + t), undo, frames, codebooks, scale, size, width, PADDED, K, HEAD, BT, BM,
+        )  # fmt: skip
+        sums += tl.where(row < stop, distance, 0.0)
+    tl.store(out + tl.program_id(0), tl.sum(sums) / scale)
 
 
 @triton.jit(do_not_specialize=["count", "speakers", "group"])

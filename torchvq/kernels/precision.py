@@ -17,6 +17,8 @@ from torchvq.errors import TorchVQError
 CLOSE = 2.0**-8
 # The Lloyd step needs only the right codeword, so it redoes a tile of frames under this share.
 CLOSE_TO_ASSIGN = 2.0**-13
+# The standard errors of benefit of the doubt that fast search gives a speaker.
+DOUBT = 5.0
 # The least chance that the forward algorithm gives a state, so that its logarithm is finite.
 UNREACHED = 1e-37
 # A posterior too small to be worth an outer product. Most are.

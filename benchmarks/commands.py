@@ -35,16 +35,18 @@ def run(table, data):
     ours, device = [sys.executable, "-m", "torchvq"], str(table.device)
     with tempfile.TemporaryDirectory() as folder:
 
-        def row(work, shape, commands, peers=None, target="", **environment):
-            seconds, memory = timed(folder, *([*ours, *command] for command in commands), **environment)
-            table.add(work, shape, seconds, peers or {}, target, memory)
+        def row(work, shape, commands, target="", with_reference=False, **environment):
+            commands = [[*ours, *command] for command in commands]
+            seconds, memory = timed(folder, *commands, **environment)
+            plain = timed(folder, *([*command, "backend=torch"] for command in commands))[0] if with_reference else None
+            table.add(work, shape, seconds, {}, target, memory, reference=plain)
 
         settings = [f"device={device}", "cache.gigabytes=0"]
         compiled = {"NUMBA_CACHE_DIR": f"{folder}/numba", "TRITON_CACHE_DIR": f"{folder}/triton"}
-        row("train", "defaults, compiling the kernels", [["train", *settings]], **compiled)
-        row("train", "defaults", [["train", *settings]], target="15 s", **compiled)
+        row("train", "defaults, compiling the kernels", [["train", *settings]], with_reference=True, **compiled)
+        row("train", "defaults", [["train", *settings]], target="15 s", with_reference=True, **compiled)
         large = [["train", "data.speakers=630", "codebook=1024", *settings], ["evaluate", *settings]]
-        row("train and evaluate", "630 x 12 x 1024, synthetic", large, target="3 GB")
+        row("train and evaluate", "630 x 12 x 1024, synthetic", large, target="3 GB", with_reference=True)
         row(
             "study fusion",
             "630 synthetic speakers",

@@ -31,19 +31,24 @@ def measure(table, name, counts):
     kept = collect(corpus.enroll, extractor, recipe.kept_frames, print)
     frames = next(extractor.batches([[recording.source for recording in corpus.test[:3]]]))[1].frames.rows
     query = Speech.ungrouped(Ragged.pack([frames[: round(8 * recipe.feature.frames_per_second)]]))
+    plain, least = compute._replace(backend="torch"), grown(kept, counts[0])
+    start = time.perf_counter()
+    Roster.fit(recipe, least, plain, 0.05)
+    plain_training = (time.perf_counter() - start) / counts[0]  # For each speaker: it is too slow to run on more.
     for count in counts:
         speakers, made, shape = grown(kept, count), [], f"{count:,} speakers, recipe={name}"
         start = time.perf_counter()
         memory = extra_memory(
             lambda into=made, own=speakers: into.append(Roster.fit(recipe, own, compute, 0.05)), table.device
         )
-        table.add("train and calibrate", shape, time.perf_counter() - start, {}, memory=memory)
+        seconds = time.perf_counter() - start
+        table.add("train and calibrate", shape, seconds, {}, memory=memory, reference=count * plain_training)
         target = ("5 ms" if table.device.type == "cuda" else "0.5 s") if count == 100_000 else ""
+        plain_query = fastest(partial(made[0].score, query, plain), table.device)[1]
         for work, top in (("one 8 s query", 3), ("one 8 s query, exhaustive", None)):
             ask = partial(made[0].score, query, compute, top)
-            table.add(
-                work, shape, fastest(ask, table.device)[1], {}, target if top else "", extra_memory(ask, table.device)
-            )
+            seconds, memory = fastest(ask, table.device)[1], extra_memory(ask, table.device)
+            table.add(work, shape, seconds, {}, target if top else "", memory, reference=plain_query)
 
 
 def run(table, data):

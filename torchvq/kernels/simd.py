@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import config, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
 # LANES frames by BLOCK codewords of running sums fill half of the vector registers.
@@ -69,25 +69,24 @@ def _first(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", _INTS(list(range(LANES))), _splat(builder, builder.trunc(count, _INT)))
 
 
+def _lower(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """Arrays become pointers, integers int64, and a float that value in every lane."""
+    if isinstance(kind, types.Array):
+        return context.make_array(kind)(context, builder, value).data
+    if isinstance(kind, types.Float):
+        return _splat(builder, context.cast(builder, value, kind, types.float32))
+    return context.cast(builder, value, kind, types.int64) if isinstance(kind, types.Integer) else value
+
+
 def _operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Make `emit(builder, *values)` callable from Numba.
-
-    Arrays arrive as pointers, integers as int64, and a float as that value in every lane.
-    """
-
-    def lower(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        if isinstance(kind, types.Array):
-            return context.make_array(kind)(context, builder, value).data
-        if isinstance(kind, types.Float):
-            return _splat(builder, context.cast(builder, value, kind, types.float32))
-        return context.cast(builder, value, kind, types.int64) if isinstance(kind, types.Integer) else value
+    """Make `emit(builder, *values)` callable from Numba."""
 
     def decorate(emit: Callable[..., Any]) -> Any:
         @intrinsic
         def operation(typing_context: Any, *arguments: Any) -> Any:
             def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
                 values = cgutils.unpack_tuple(builder, packed[0])
-                made = emit(builder, *(lower(context, builder, *pair) for pair in zip(arguments, values)))
+                made = emit(builder, *(_lower(context, builder, *pair) for pair in zip(arguments, values)))
                 return context.get_dummy_value() if result is types.none else made
 
             return result(types.StarArgTuple.from_types(arguments)), generate
@@ -283,11 +282,14 @@ absolute_differences = _block(_add_magnitude)
 
 
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
-    operation = _operation(lanes)(lambda builder, left, right: getattr(builder, instruction)(left, right))
+    """Lowered directly, as an `overload` would be compiled anew at each use."""
 
-    @overload(symbol, inline="always")
-    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature to the lambda's.
-        return (lambda left, right: operation(left, right)) if lanes in (left, right) else None
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return getattr(builder, instruction)(*(_lower(context, builder, *pair) for pair in zip(signature.args, values)))
+
+    type_callable(symbol)(lambda context: lambda left, right: lanes if lanes in (left, right) else None)
+    for kinds in ((LanesType, LanesType), (LanesType, types.Float), (types.Float, LanesType)):
+        lower_builtin(symbol, *kinds)(generate)
 
 
 _define(operator.add, "fadd")

@@ -11,7 +11,7 @@ from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells
 from torchvq.ragged import Ragged
 
-SHARED_MEMORY = 64 * 1024  # What the smallest GPUs that Triton supports can give one program.
+SHARED_MEMORY = 99 * 1024  # The least that a GPU of compute capability 8.0 or later gives one program.
 
 
 def compile_instead(program, *arguments, grid, warmup, **options):
@@ -30,7 +30,7 @@ def compile_instead(program, *arguments, grid, warmup, **options):
 
 JITFunction.run = compile_instead
 kernels = CudaKernels()
-for width, size in ((12, 256), (70, 5)):
+for width, size in ((12, 256), (64, 256), (70, 5)):
     frames, models = Ragged.pack(torch.randn(2, 300, width)), torch.randn(2, size, width)
     kernels.distances(frames.rows, frames.offsets, models, Origin.of(models))
     _distortions(frames, models, Origin.of(models), torch.arange(2), torch.arange(2))

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -83,6 +85,23 @@ def test_a_nan_spoils_no_other_frame(module):
     waveform = voice()
     clean, waveform[1700] = module()(waveform), torch.nan
     assert (module()(waveform) != clean).any(0).nonzero().tolist() == [[10]]
+
+
+@pytest.mark.parametrize("rate", [8000, 192_000])
+def test_autocast_and_the_default_device_change_nothing(rate):
+    module, waveform = torchvq.MFCC(rate), 30_000 * random(0, rate // 4)
+    with torch.autocast("cpu", torch.float16), torch.device("meta"):
+        found = module(waveform)
+    assert torch.equal(found, module(waveform))
+
+
+def test_a_thread_that_outlives_the_main_one_gets_features():
+    script = """import threading, torch, torchvq
+torch.set_num_threads(2)
+module, waveforms = torchvq.MFCC(), torch.randn(16, 80_000)
+early = module(waveforms)
+threading.Thread(target=lambda: (threading.main_thread().join(), print(module(waveforms).equal(early)))).start()"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
 
 
 def test_feature_sets_share_the_frames_that_the_silence_rule_keeps():

@@ -65,6 +65,16 @@ def test_screening_keeps_the_best_after_gains(lengths, top, apart):
     assert found[:, ::3].isinf().all()
 
 
+def test_looped_audio_of_any_period_keeps_its_winner():
+    codebooks = random(0, 60, 20, 12)
+    trials = [random(period, period, 12).repeat(32, 1) for period in range(8, 150)]
+    full = torchvq.distortion(trials, codebooks)
+    distances = partial(Kernels().distances, offsets=None, codebooks=codebooks, origin=Origin.of(codebooks))
+    screened = screening.screen(Ragged.pack(trials), 1, torch.ones_like(full), distances, lambda u, s: full[u, s])
+    assert torch.equal(screened.argmin(1), full.argmin(1))
+    assert torch.equal(torchvq.best_speakers(trials, codebooks)[1][:, 0], full.argmin(1))
+
+
 @pytest.mark.parametrize("room", [1 << 20, 1500])
 def test_every_back_end_searches_in_any_workspace(backend, room, monkeypatch):
     kernels, device = backend

@@ -6,6 +6,7 @@ Numba's own `parallel=True` is not used: it aborts under threads or after a fork
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -38,7 +39,10 @@ def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
                 pass
 
     pool = _pool(os.getpid(), threads - 1)
-    helpers = [pool.submit(drain) for _ in range(min(threads, len(items)) - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # A pool takes no work once the main thread has ended.
+        for _ in range(min(threads, len(items)) - 1):
+            helpers.append(pool.submit(drain))
     drain()
     for helper in helpers:
         if not helper.cancel():

@@ -72,6 +72,7 @@ class FrameTransform(nn.Module):
         joined = waveform.detach().to(window.dtype).contiguous().view(-1)
         # NumPy on the CPU: torch would wake its threads, which then spin against the kernels' own.
         arange = np.arange if joined.is_cpu else partial(torch.arange, device=joined.device)
-        starts = torch.as_tensor(arange(0, len(joined), samples)[:, None] + arange(0, count * framing.hop, framing.hop))
-        features = self.kernels.map_frames(self.of_frames, joined, starts.view(-1), window, self.width)
+        places = arange(0, len(joined), samples)[:, None] + arange(0, count * framing.hop, framing.hop)
+        starts = torch.as_tensor(places, device=joined.device).view(-1)
+        features = self.kernels.map_frames(self.of_frames, joined, starts, window, self.width)
         return features.view(*leading, count, self.width).mT

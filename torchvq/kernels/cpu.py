@@ -14,7 +14,7 @@ from torchvq.kernels import cpu_chains, cpu_features, cpu_lloyd, cpu_loops, cpu_
 from torchvq.kernels.cpu_search import FIRST
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells, Kernels, Transform
-from torchvq.kernels.screening import repays
+from torchvq.kernels.screening import JITTER, repays
 from torchvq.kernels.simd import BLOCK, LANES
 from torchvq.ragged import Ragged, spans
 from torchvq.threads import parallel_map
@@ -79,7 +79,9 @@ def _score(loop: Callable[..., None], rows: Tensor, offsets: Tensor | None, mode
 def _race(sequences: Ragged, codebooks: NDArray, top: int, gains: NDArray, out: NDArray) -> None:
     """Run `cpu_search` on some sequences."""
     offsets, lengths, trials = _array(sequences.offsets), _array(sequences.lengths), len(sequences)
-    frames = _array(sequences.rows)[np.argsort(_array(sequences.owners) + _array(sequences.positions) * GOLDEN % 1)]
+    owners, positions = _array(sequences.owners), _array(sequences.positions)
+    keys = positions * GOLDEN + JITTER[positions * FIRST // lengths[owners]]
+    frames = _array(sequences.rows)[np.argsort(owners + (keys - np.floor(keys)))]
     opening = frames[(offsets[:-1, None] + np.arange(FIRST) % lengths[:, None]).ravel()]
     first, sums, work = np.empty((*out.shape, FIRST), np.float32), np.empty_like(out), len(opening) * codebooks.size
     parallel_map(

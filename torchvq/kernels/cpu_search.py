@@ -1,6 +1,6 @@
 """Finding the best few codebooks without scoring all of them in full.
 
-Frames come in an evenly spread order, and all speakers have met the first FIRST of them. The leaders are scored in
+Frames come in a well spread order, and all speakers have met the first FIRST of them. The leaders are scored in
 full. Another speaker is dropped once even a hopeful estimate of its distortion, paired frame by frame with the
 leaders', could not reach the best so far. Whoever stays is scored on every frame. The rule is statistical, not a proof.
 """

@@ -308,8 +308,9 @@ class Kernels:
         With a `basis` (F, d) the logs are multiplied by it, giving (N, d).
         """
         squares = torch.view_as_real(torch.fft.rfft(frames)).square()
-        logs = ((squares[..., 0] + squares[..., 1]) @ filters.T).clamp_(min=floor).log_()
-        return logs if basis is None else logs @ basis
+        with torch.autocast(frames.device.type, enabled=False):  # Powers overflow float16.
+            logs = ((squares[..., 0] + squares[..., 1]) @ filters.T).clamp_(min=floor).log_()
+            return logs if basis is None else logs @ basis
 
     def predictors(self, frames: Tensor, order: int) -> Tensor:
         """Linear predictors, by autocorrelation and Levinson-Durbin in float64: (N, samples) -> (N, order).

@@ -1,11 +1,12 @@
 """When fast search is worth it, and a form of it in a few large steps, as suits a GPU.
 
-All speakers meet an evenly spread sample of each trial's frames. The leaders on those are scored in full, and then
+All speakers meet a well spread sample of each trial's frames. The leaders on those are scored in full, and then
 whoever could still reach them. `cpu_search` asks the same question again after every few frames.
 """
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,8 @@ from torchvq.kernels.precision import DOUBT, Origin
 from torchvq.ragged import Ragged
 
 SAMPLE = 64
+# Where a sample falls in each part of a trial. At even steps, it would meet the same few frames of looped audio.
+JITTER = np.random.default_rng(0).random(SAMPLE)
 # With fewer speakers for each one wanted, scoring them all is as quick as a search.
 SPEAKERS_PER_WINNER = 20
 
@@ -38,7 +41,7 @@ def screen(
     """
     device, starts = frames.rows.device, frames.device_offsets[:-1, None]
     lengths = frames.device_offsets[1:, None] - starts
-    places = starts + torch.arange(1, 2 * SAMPLE, 2, device=device) * lengths // (2 * SAMPLE)
+    places = starts + (torch.from_numpy((np.arange(SAMPLE) + JITTER) / SAMPLE).to(device) * lengths).long()
     sample = distances(frames.rows[places.flatten()]).unflatten(0, places.shape)
     leaders = (sample.sum(1) * gains).topk(top + 1, largest=False).indices
     trials = torch.arange(len(frames), device=device).repeat_interleave(top + 1)

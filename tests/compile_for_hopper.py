@@ -11,7 +11,9 @@ from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells
 from torchvq.ragged import Ragged
 
-SHARED_MEMORY = 99 * 1024  # The least that a GPU of compute capability 8.0 or later gives one program.
+SHARED_MEMORY = 64 * 1024  # What the smallest GPUs that Triton supports can give one program.
+# Scoring wide frames against large models needs more: what any GPU of compute capability 8.0 or later gives.
+WIDE_SHARED_MEMORY = 99 * 1024
 
 
 def compile_instead(program, *arguments, grid, warmup, **options):
@@ -22,7 +24,8 @@ def compile_instead(program, *arguments, grid, warmup, **options):
     settings = {key: value for key, value in options.items() if key.startswith("num_")}
     source = ASTSource(program, signature, constants, aligned)
     binary = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=settings)
-    assert binary.asm["cubin"] and binary.metadata.shared <= SHARED_MEMORY, binary.metadata.shared
+    limit = WIDE_SHARED_MEMORY if constants.get("HEAD") == constants.get("BM") == 64 else SHARED_MEMORY
+    assert binary.asm["cubin"] and binary.metadata.shared <= limit, (program.__name__, binary.metadata.shared)
     if "HEAD" in constants and not constants.get("CITYBLOCK"):
         assert "wgmma" in binary.asm["ptx"], "scoring must run on the matrix units"
     print(program.__name__, constants)

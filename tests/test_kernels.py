@@ -215,14 +215,23 @@ def test_kmeans_plus_plus_picks_by_squared_distance(backend):
             weights = naive_distances(x, x[None, picks[: m + 1]])[:, 0].square().cpu().numpy()
 
 
-@given(st.integers(1, 12), st.integers(40, 300), st.integers(1, 35))
-def test_predictors(backend, count, length, order):
-    kernels, device = backend
-    frames = random(0, count, length).cumsum(1) * torch.logspace(-15, 15, count)[:, None]
+def check_predictors(backend, frames, order, **tolerance):
+    (kernels, device), length = backend, frames.shape[1]
     lags = [np.correlate(x, x, "full")[length - 1 :][: order + 1] for x in frames.double().numpy()]
     expected = [*(scipy.linalg.solve_toeplitz(own[:-1], own[1:]) for own in lags), np.zeros(order)]
     found = kernels.predictors(torch.cat([frames, 0 * frames[:1]]).to(device), order)
-    np.testing.assert_allclose(found.cpu(), expected, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(found.cpu(), expected, **tolerance)
+
+
+@given(st.integers(1, 40), st.integers(20, 250), st.integers(1, 14))
+def test_predictors_are_solved_in_float64(backend, count, length, order):
+    check_predictors(backend, random(0, count, length).double(), order, atol=1e-10)
+
+
+@given(st.integers(1, 12), st.integers(40, 300), st.integers(1, 35))
+def test_float32_predictors_at_any_loudness(backend, count, length, order):
+    frames = random(0, count, length).cumsum(1) * torch.logspace(-15, 15, count)[:, None]
+    check_predictors(backend, frames, order, rtol=0, atol=1e-6)
 
 
 def check_log_powers(backend, count, length, filters, width):
@@ -231,7 +240,7 @@ def check_log_powers(backend, count, length, filters, width):
     bank, basis = random(1, filters, length // 2 + 1).clamp(min=0), random(2, filters, width) / filters
     logs = np.log(np.maximum(np.abs(np.fft.rfft(frames.double().numpy())) ** 2 @ bank.double().numpy().T, 1e-10))
     found = kernels.log_powers(frames.to(device), bank.to(device), 1e-10, basis.to(device) if width else None)
-    np.testing.assert_allclose(found.cpu(), logs @ basis.double().numpy() if width else logs, rtol=0, atol=3e-5)
+    np.testing.assert_allclose(found.cpu(), logs @ basis.double().numpy() if width else logs, rtol=0, atol=1e-5)
 
 
 @given(st.integers(1, 70), st.integers(20, 500), st.integers(1, 50), st.sampled_from([0, 1, 12, 30]))

@@ -43,6 +43,12 @@ def crowd(count, lengths, apart, seed):
     return [random(u, n, 12) + voices[u] for u, n in enumerate(lengths)], codebooks
 
 
+def screened(trials, codebooks, full, top, gains):
+    """The GPU's rule, on the reference's distances and the `full` distortions."""
+    distances = partial(Kernels().distances, offsets=None, codebooks=codebooks, origin=Origin.of(codebooks))
+    return screening.screen(Ragged.pack(trials), top, gains, distances, lambda u, s: full[u, s])
+
+
 @given(
     st.lists(st.integers(1, 400), max_size=5), st.integers(1, 6), st.sampled_from([0.02, 0.3, 1]), st.integers(0, 99)
 )
@@ -59,8 +65,7 @@ def test_screening_keeps_the_best_after_gains(lengths, top, apart):
     trials, codebooks = crowd(90, lengths, apart, 0)
     full, gains = torchvq.distortion(trials, codebooks), (0.05 * apart * random(3, len(trials), 90)).exp()
     gains[:, 7], gains[:, ::3] = 0, torch.inf
-    distances = partial(Kernels().distances, offsets=None, codebooks=codebooks, origin=Origin.of(codebooks))
-    found = screening.screen(Ragged.pack(trials), top, gains, distances, lambda u, s: full[u, s])
+    found = screened(trials, codebooks, full, top, gains)
     assert_close((found * gains).topk(top, largest=False), (full * gains).topk(top, largest=False))
     assert found[:, ::3].isinf().all()
 
@@ -69,9 +74,7 @@ def test_looped_audio_of_any_period_keeps_its_winner():
     codebooks = random(0, 60, 20, 12)
     trials = [random(period, period, 12).repeat(32, 1) for period in range(8, 150)]
     full = torchvq.distortion(trials, codebooks)
-    distances = partial(Kernels().distances, offsets=None, codebooks=codebooks, origin=Origin.of(codebooks))
-    screened = screening.screen(Ragged.pack(trials), 1, torch.ones_like(full), distances, lambda u, s: full[u, s])
-    assert torch.equal(screened.argmin(1), full.argmin(1))
+    assert torch.equal(screened(trials, codebooks, full, 1, torch.ones_like(full)).argmin(1), full.argmin(1))
     assert torch.equal(torchvq.best_speakers(trials, codebooks)[1][:, 0], full.argmin(1))
 
 

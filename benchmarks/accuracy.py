@@ -20,7 +20,7 @@ import soundfile
 import soxr
 
 from torchvq import Gallery
-from torchvq.app.tables import as_markdown
+from torchvq.output.tables import as_markdown
 
 RATE = 16_000
 

@@ -5,9 +5,9 @@ import scipy.linalg
 import torch
 
 import torchvq
+from torchvq.core.torchaudio_import import torchaudio
 from torchvq.corpora.synthetic import speak
 from torchvq.kernels import BACKENDS
-from torchvq.torchaudio_import import torchaudio
 
 
 def librosa_mfcc(waveforms, rate, width, filters):

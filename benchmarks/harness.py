@@ -11,8 +11,8 @@ from unittest.mock import patch
 
 import torch
 
-from torchvq.app.terminal import duration
 from torchvq.kernels import Kernels, choose_kernels
+from torchvq.output.terminal import duration
 
 HEADER = ["work", "shape", "torchvq", "fastest peer", "its time", "ratio", "target", "over the reference"]
 HEADER += ["memory", "share of peak", "time in kernels"]
@@ -135,8 +135,8 @@ def _peak_rate(device):
     import numpy as np
     from numba import njit
 
-    from torchvq.kernels import simd
-    from torchvq.threads import parallel_map
+    from torchvq.core.threads import parallel_map
+    from torchvq.kernels.cpu import simd
 
     width, repeats, threads = 128, 20_000, torch.get_num_threads()
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from speech import frames_of
 
+from torchvq.core.ragged import Ragged, Speech
 from torchvq.kernels import choose_kernels
-from torchvq.models.hmm_training import HMM
-from torchvq.models.mixtures import GMM, with_squares
-from torchvq.ragged import Ragged, Speech
+from torchvq.models.gmm.mixtures import GMM, with_squares
+from torchvq.models.hmm.training import HMM
 
 STEPS = 10
 # Floors as low as the peers', so that all fit the same model, and no early stop.

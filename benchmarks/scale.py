@@ -6,14 +6,14 @@ from functools import partial
 import torch
 from harness import extra_memory, fastest
 
+from torchvq.core.ragged import Ragged, Speech, offsets_of
 from torchvq.corpora import DataSettings
 from torchvq.features.extraction import Extractor
 from torchvq.features.frontend import FrontEnd
 from torchvq.gallery.kept import KeptSpeech, collect
-from torchvq.gallery.recipe import RECIPES
 from torchvq.gallery.roster import Roster
 from torchvq.kernels import Compute
-from torchvq.ragged import Ragged, Speech, offsets_of
+from torchvq.systems.recipe import RECIPES
 
 
 def grown(kept, count):

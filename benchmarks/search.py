@@ -13,17 +13,17 @@ from scoring import cdist
 from speech import frames_of
 
 import torchvq
+from torchvq.core.ragged import Speech
 from torchvq.corpora import DataSettings
 from torchvq.corpora.corpus import Recording
 from torchvq.features.extraction import Extractor
 from torchvq.features.frontend import FrontEnd
-from torchvq.gallery.calibration import threshold
 from torchvq.gallery.kept import collect
-from torchvq.gallery.recipe import RECIPES
 from torchvq.gallery.roster import Roster
 from torchvq.kernels import Compute
-from torchvq.kernels.screening import screen
-from torchvq.ragged import Speech
+from torchvq.kernels.search import screen
+from torchvq.systems.calibration import threshold
+from torchvq.systems.recipe import RECIPES
 
 
 def flash_maxsim(trials, codebooks):
@@ -111,5 +111,5 @@ def run(table, data):
         real = torchvq.lbg(ocean[0] + readers[0], 256)
         shape = "630 x 12 x 256 (338 real), 250 real trials of 3 files"
         compare(table, shape, ocean[1], torch.cat([real, codebooks[len(real) :]]))
-    with patch("torchvq.kernels.cuda.LEAST_SEARCH", 0) if table.device.type == "cuda" else nullcontext():
+    with patch("torchvq.kernels.cuda.backend.LEAST_SEARCH", 0) if table.device.type == "cuda" else nullcontext():
         check_agreement(data, Compute.choose(table.device))

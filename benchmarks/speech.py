@@ -2,12 +2,12 @@
 
 from functools import cache
 
+from torchvq.core.ragged import Speech, offsets_of
 from torchvq.corpora import DataSettings
 from torchvq.corpora.corpus import join_trials
 from torchvq.features.extraction import Extractor
 from torchvq.features.frontend import FeatureSettings, FrontEnd
 from torchvq.kernels import Compute
-from torchvq.ragged import Speech, offsets_of
 
 
 @cache

@@ -6,10 +6,10 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
-from torchvq.kernels.cuda import CudaKernels, _distortions
+from torchvq.core.ragged import Ragged
+from torchvq.kernels.cuda.backend import CudaKernels, _distortions
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import Cells
-from torchvq.ragged import Ragged
 
 SHARED_MEMORY = 64 * 1024  # What the smallest GPUs that Triton supports can give one program.
 # Scoring wide frames against large models needs more: what any GPU of compute capability 8.0 or later gives.

@@ -6,7 +6,7 @@ import torch
 from hypothesis import Phase, settings
 
 from support import Finished
-from torchvq.app import cli
+from torchvq.cli import main as cli
 from torchvq.kernels import choose_kernels
 
 settings.register_profile(
@@ -37,7 +37,7 @@ def backend(request):
         cpu = torch.device("cpu")
         return choose_kernels(cpu, "torch" if request.param == "torch" else "auto"), cpu
     pytest.importorskip("triton")
-    from torchvq.kernels.cuda import CudaKernels
+    from torchvq.kernels.cuda.backend import CudaKernels
 
     return CudaKernels(), torch.device("cuda" if torch.cuda.is_available() else "cpu")
 

@@ -13,7 +13,7 @@ import soxr
 
 from torchvq import Gallery
 from torchvq.corpora.synthetic import speak
-from torchvq.gallery.calibration import threshold
+from torchvq.systems.calibration import threshold
 
 RATE = 16_000
 

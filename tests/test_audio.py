@@ -12,7 +12,7 @@ import soxr
 from encoders import FORMATS, LOSSLESS, LOSSY, RATE, speech, wav_stating, with_ffmpeg, with_soundfile
 from torchvq.audio import AudioFile, Samples, ffmpeg, load, stream
 from torchvq.audio.blocks import block_length
-from torchvq.errors import UnusableAudio
+from torchvq.core.errors import UnusableAudio
 
 SPEECH = speech()
 CLEAN = load(Samples(SPEECH, RATE), 8000)

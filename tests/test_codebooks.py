@@ -10,8 +10,8 @@ from torch.testing import assert_close
 
 import torchvq
 from support import random
-from torchvq.models.lloyd import Lloyd
-from torchvq.ragged import Ragged
+from torchvq.core.ragged import Ragged
+from torchvq.models.vq.lloyd import Lloyd
 
 TRAINERS = {
     "lbg": torchvq.lbg,

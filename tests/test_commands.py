@@ -16,7 +16,8 @@ import soundfile
 
 from support import record, record_speakers
 from torchvq import Gallery
-from torchvq.app import cli, turns
+from torchvq.cli import main as cli
+from torchvq.cli import turns
 from torchvq.corpora.synthetic import RATE, speak
 from torchvq.gallery.results import Turn
 
@@ -188,7 +189,7 @@ def test_names_that_rttm_would_merge_stay_apart(tmp_path):
 
 
 def test_help_has_examples_and_does_not_import_torch():
-    script = "import sys; from torchvq.app import cli\n"
+    script = "import sys; from torchvq.cli import main as cli\n"
     script += "assert not any(cli.run([*verb.split(), '--help']) for verb in ['', *cli.VERBS])\n"
     script += "assert not {'torch', 'numpy', 'hydra'} & set(sys.modules)"
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -5,10 +5,10 @@ import pytest
 
 from support import record, record_speakers
 from torchvq import TorchVQError, audio
+from torchvq.core.torchaudio_import import torchaudio
 from torchvq.corpora import DataSettings
 from torchvq.corpora.corpus import join_trials
 from torchvq.corpora.synthetic import speak
-from torchvq.torchaudio_import import torchaudio
 
 
 def read(name, root, seed=0, **settings):

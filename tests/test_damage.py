@@ -12,7 +12,7 @@ import pytest
 from encoders import FORMATS, speech
 from support import metrics_of, record_speakers
 from torchvq import audio
-from torchvq.errors import UnusableAudio
+from torchvq.core.errors import UnusableAudio
 
 
 @pytest.fixture(autouse=True)

@@ -6,10 +6,10 @@ import torch
 from scipy.spatial.distance import cdist
 
 from support import metrics_of, random
+from torchvq.core.ragged import Ragged, Speech
 from torchvq.kernels import choose_kernels
-from torchvq.models.codebooks import KMeans
-from torchvq.models.distances import DISTANCES
-from torchvq.ragged import Ragged, Speech
+from torchvq.models.vq.codebooks import KMeans
+from torchvq.models.vq.distances import DISTANCES
 
 
 @pytest.mark.parametrize("distance", DISTANCES)

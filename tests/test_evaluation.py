@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support import metrics_of, predictions_of, random, record_speakers
 from torchvq import Gallery
-from torchvq.gallery.calibration import threshold
-from torchvq.metrics import Detection
+from torchvq.evaluation.metrics import Detection
+from torchvq.systems.calibration import threshold
 
 
 @pytest.mark.parametrize("gap", [-50, 0, 1, 4, 50])

@@ -14,13 +14,13 @@ from torch.testing import assert_close
 import torchvq
 from support import random, record
 from torchvq.audio import AudioFile
+from torchvq.core.torchaudio_import import torchaudio
 from torchvq.corpora.synthetic import speak
 from torchvq.features import extraction
 from torchvq.features.cache import FeatureCache
 from torchvq.features.extraction import Extractor
 from torchvq.features.frontend import FEATURES, FeatureSettings, FrontEnd
 from torchvq.kernels import Compute
-from torchvq.torchaudio_import import torchaudio
 
 CPU = Compute.choose("cpu")
 

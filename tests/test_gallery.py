@@ -13,13 +13,13 @@ import torch
 
 from support import ROOT, record, record_speakers
 from torchvq import Gallery, TorchVQError, UnusableAudio
+from torchvq.core.ragged import Ragged
 from torchvq.corpora.synthetic import RATE, speak
 from torchvq.features.extraction import Extracted
 from torchvq.gallery import storage
 from torchvq.gallery.kept import KeptSpeech
-from torchvq.gallery.recipe import RECIPES
 from torchvq.models import TRAINERS
-from torchvq.ragged import Ragged
+from torchvq.systems.recipe import RECIPES
 
 NAMES = ["al", "bo", "cy", "di", "ed"]
 

@@ -15,8 +15,9 @@ import torch
 from safetensors.torch import save_file
 
 from support import record, record_speakers
-from torchvq import Gallery, TorchVQError, tensor_file
-from torchvq.app import cli
+from torchvq import Gallery, TorchVQError
+from torchvq.cli import main as cli
+from torchvq.core import tensor_file
 from torchvq.gallery import storage
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from support import random
+from torchvq.core.ragged import Ragged
 from torchvq.kernels import Kernels, choose_kernels, reference
 from torchvq.kernels.precision import NEGLIGIBLE, Origin
 from torchvq.kernels.reference import Cells
-from torchvq.ragged import Ragged
 
 lengths = st.lists(st.integers(0, 150), min_size=1, max_size=3).filter(any)
 widths = st.sampled_from([1, 2, 11, 12, 16, 31, 33, 70])

@@ -13,12 +13,14 @@ from torch.testing import assert_close
 
 from support import metrics_of, random
 from torchvq import TorchVQError
+from torchvq.core.ragged import Ragged, Speech, offsets_of
 from torchvq.kernels import choose_kernels
-from torchvq.models import HMM, hmm, mixtures
-from torchvq.models.hmm import DiscreteHMMs, MixtureHMMs
-from torchvq.models.likelihood import floored_shares
-from torchvq.models.mixtures import GMM, Mixtures, em_step
-from torchvq.ragged import Ragged, Speech, offsets_of
+from torchvq.models import HMM
+from torchvq.models.gmm import mixtures
+from torchvq.models.gmm.likelihood import floored_shares
+from torchvq.models.gmm.mixtures import GMM, Mixtures, em_step
+from torchvq.models.hmm import chains as hmm
+from torchvq.models.hmm.chains import DiscreteHMMs, MixtureHMMs
 
 CPU = choose_kernels(torch.device("cpu"))
 LOW_FLOORS = {"variance_floor": 1e-4, "weight_floor": 1e-3}

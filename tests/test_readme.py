@@ -4,7 +4,7 @@ import re
 import shlex
 
 from support import ROOT, record, record_speakers
-from torchvq.app.runs import RUNS
+from torchvq.experiments.runs import RUNS
 
 README = (ROOT / "README.md").read_text("utf-8")
 

@@ -10,9 +10,9 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from support import ROOT, metrics_of, predictions_of, record_speakers
-from torchvq.app.config import compose_jobs, recipe_of
-from torchvq.gallery.recipe import RECIPES
+from torchvq.experiments.config import compose_jobs, recipe_of
 from torchvq.models import TRAINERS
+from torchvq.systems.recipe import RECIPES
 
 
 def test_the_scripts_train_and_evaluate(tmp_path):

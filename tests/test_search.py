@@ -13,15 +13,17 @@ from torch.testing import assert_close
 
 import torchvq
 from support import random
+from torchvq.core.ragged import Ragged, Speech
 from torchvq.corpora.synthetic import speak
 from torchvq.features.extraction import Extracted
 from torchvq.features.frontend import FrontEnd
 from torchvq.gallery.kept import KeptSpeech
-from torchvq.gallery.recipe import RECIPES
 from torchvq.gallery.roster import Roster
-from torchvq.kernels import Compute, Kernels, cpu, screening
+from torchvq.kernels import Compute, Kernels
+from torchvq.kernels import search as screening
+from torchvq.kernels.cpu import backend as cpu
 from torchvq.kernels.precision import Origin
-from torchvq.ragged import Ragged, Speech
+from torchvq.systems.recipe import RECIPES
 
 CPU = Compute.choose("cpu")
 

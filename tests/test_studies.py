@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support import metrics_of, record, record_speakers
 from torchvq import audio
-from torchvq.app.studies.fusion import PUBLISHED
-from torchvq.app.studies.significance import holm, mcnemar
+from torchvq.experiments.studies.fusion import PUBLISHED
+from torchvq.experiments.studies.significance import holm, mcnemar
 
 
 def results_of(folder):

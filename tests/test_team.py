@@ -11,9 +11,9 @@ import soundfile
 import torch
 
 from support import Finished, metrics_of, predictions_of
-from torchvq import tensor_file
-from torchvq.app.runs import find_runs
+from torchvq.core import tensor_file
 from torchvq.corpora.synthetic import RATE, speak
+from torchvq.experiments.runs import find_runs
 from torchvq.features import extraction
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface as Linux does")
@@ -22,7 +22,7 @@ BATCH_BYTES = 1 << 19  # Ten synthetic recordings, so that a few speakers give b
 # `torchvq` with such batches. Rank 1 may fail as it starts on models of size 3.
 SCRIPT = """
 import os, signal
-from torchvq.app import cli
+from torchvq.cli import main as cli
 from torchvq.corpora.synthetic import RATE, speak
 from torchvq.features import extraction
 from torchvq.gallery.roster import Roster

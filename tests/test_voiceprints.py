@@ -5,13 +5,13 @@ import torch
 from torch.testing import assert_close
 
 from support import random
+from torchvq.core.ragged import Ragged
+from torchvq.core.tensor_file import section
 from torchvq.kernels import choose_kernels
 from torchvq.kernels.precision import NEGLIGIBLE
-from torchvq.models import supervectors as long
-from torchvq.models.background import ALIGNED
-from torchvq.models.supervector_training import adapt, fit_prior
-from torchvq.ragged import Ragged
-from torchvq.tensor_file import section
+from torchvq.models.supervector import extraction as long
+from torchvq.models.supervector.training import adapt, fit_prior
+from torchvq.models.supervector.ubm import ALIGNED
 
 KERNELS, WIDTH = choose_kernels(torch.device("cpu")), 44
 

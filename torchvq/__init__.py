@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from torchvq.errors import TorchVQError, UnusableAudio
+from torchvq.core.errors import TorchVQError, UnusableAudio
 
 if TYPE_CHECKING:
     from torchvq.features.lpc import LPC

@@ -1,3 +1,3 @@
-from torchvq.app.cli import main
+from torchvq.cli.main import main
 
 main()

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchvq.errors import TorchVQError, require_range
+from torchvq.core.errors import TorchVQError, require_range
+from torchvq.core.ragged import Ragged
 from torchvq.kernels import choose_kernels
 from torchvq.kernels.precision import Origin
-from torchvq.models.codebooks import LBG, KMeans
-from torchvq.models.lloyd import Lloyd
-from torchvq.ragged import Ragged
+from torchvq.models.vq.codebooks import LBG, KMeans
+from torchvq.models.vq.lloyd import Lloyd
 
 Frames = Tensor | Sequence[Tensor]
 

@@ -2,8 +2,8 @@
 
 from numpy.typing import NDArray
 
-from torchvq import limits
-from torchvq.errors import UnusableAudio
+from torchvq.core import limits
+from torchvq.core.errors import UnusableAudio
 
 # Float32 (samples, channels), and their rate.
 Block = tuple[NDArray, int]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torchvq.audio import headers
 from torchvq.audio.blocks import Block, block_length, check_format
 from torchvq.audio.headers import Kind
-from torchvq.errors import UnusableAudio
+from torchvq.core.errors import UnusableAudio
 
 _unpacking = threading.Lock()
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import av
 
 from torchvq.audio.blocks import Block, block_length, check_format
-from torchvq.errors import UnusableAudio
+from torchvq.core.errors import UnusableAudio
 
 # These state their duration. For the others FFmpeg estimates it, and may be far off.
 _STATE_DURATION = {"ape", "flac", "matroska", "mov", "nistsphere", "tta", "wv"}

@@ -9,7 +9,7 @@ import re
 from enum import Enum, auto
 from typing import BinaryIO, Literal, NamedTuple
 
-from torchvq.errors import UnusableAudio
+from torchvq.core.errors import UnusableAudio
 
 
 class Kind(Enum):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from torchvq.audio.blocks import Block, block_length
 from torchvq.audio.decoding import decode, version_of
-from torchvq.errors import UnusableAudio
+from torchvq.core.errors import UnusableAudio
 
 
 class Source(ABC):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from torchvq.audio.blocks import check_format
 from torchvq.audio.sources import Source
-from torchvq.errors import UnusableAudio
+from torchvq.core.errors import UnusableAudio
 
 # One value held for this long is digital silence. Clipped peaks are shorter.
 FLAT_SECONDS = 0.02

@@ -5,14 +5,14 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchvq import limits
+from torchvq.core import limits
+from torchvq.core.errors import TorchVQError, require_choice, require_range
 from torchvq.corpora.corpus import Corpus, Recording
 from torchvq.corpora.folders import read_folder
 from torchvq.corpora.kaldi import read_kaldi
 from torchvq.corpora.librispeech import read_librispeech
 from torchvq.corpora.manifest import read_manifest
 from torchvq.corpora.timit import read_timit
-from torchvq.errors import TorchVQError, require_choice, require_range
 
 READERS = {"folder": read_folder, "timit": read_timit, "kaldi": read_kaldi, "csv": read_manifest}
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from torchvq.audio import AudioFile
+from torchvq.core.errors import TorchVQError
 from torchvq.corpora.corpus import SIDES, Corpus, Recording, speaker_name
-from torchvq.errors import TorchVQError
 
 # Some of these cannot be decoded. They are listed so that they are reported, and not passed over.
 _MEDIA = """3g2 3ga 3gp 3gpp aa aac aax ac3 adts aif aifc aiff alac alaw amr ape asf au avi awb bwf caf ds2 dsf dss dts

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchvq.audio import AudioFile
+from torchvq.core.errors import TorchVQError
 from torchvq.corpora.corpus import Corpus, Recording, speaker_name
 from torchvq.corpora.folders import sides
 from torchvq.corpora.listing import Claims, locate, read_text
-from torchvq.errors import TorchVQError
 
 
 def read_kaldi(root: Path) -> Corpus:

@@ -5,9 +5,9 @@ import tarfile
 from pathlib import Path
 
 from torchvq.audio import AudioFile
+from torchvq.core.errors import TorchVQError, require_choice
 from torchvq.corpora.corpus import Corpus, Recording
 from torchvq.corpora.folders import audio_files
-from torchvq.errors import TorchVQError, require_choice
 
 UTTERANCE = re.compile(r"(\d+)-(\d+)-\d+")
 SUBSETS = (
@@ -38,7 +38,7 @@ def read_librispeech(root: Path, subset: str | None = None, download: bool = Fal
 
 
 def _download(root: Path, subset: str) -> None:
-    from torchvq.torchaudio_import import torchaudio
+    from torchvq.core.torchaudio_import import torchaudio
 
     try:
         root.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchvq.audio import AudioFile
-from torchvq.errors import TorchVQError
+from torchvq.core.errors import TorchVQError
 
 
 def read_text(path: Path) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchvq.audio import AudioFile
+from torchvq.core.errors import TorchVQError
 from torchvq.corpora.corpus import SIDES, Corpus, Recording, speaker_name
 from torchvq.corpora.listing import Claims, locate, read_text
-from torchvq.errors import TorchVQError
 
 # Other headings of each column, without case, spaces or punctuation.
 SYNONYMS = {

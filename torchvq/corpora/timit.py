@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from torchvq.audio import AudioFile
+from torchvq.core.errors import TorchVQError
 from torchvq.corpora.corpus import Corpus, Recording
 from torchvq.corpora.folders import audio_files
-from torchvq.errors import TorchVQError
 
 SENTENCE = re.compile(r"(s[aix]\d+)(\.\w+)+", re.IGNORECASE)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 from torch import Tensor
 
-from torchvq import tensor_file
+from torchvq.core import tensor_file
 
 SUFFIX = ".features"
 

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchvq import audio, limits
+from torchvq import audio
 from torchvq.audio import Sound, Source
-from torchvq.errors import UnusableAudio
+from torchvq.core import limits
+from torchvq.core.errors import UnusableAudio
+from torchvq.core.ragged import Ragged, offsets_of, spans
+from torchvq.core.threads import parallel_map
+from torchvq.core.timing import Stopwatch
 from torchvq.features.cache import FeatureCache
 from torchvq.features.frontend import FrontEnd
-from torchvq.ragged import Ragged, offsets_of, spans
-from torchvq.threads import parallel_map
-from torchvq.timing import Stopwatch
 
 # Stored bytes in one batch: about four minutes of FLAC. The arrays of a larger one are slow to allocate.
 BATCH_BYTES = 4 << 20

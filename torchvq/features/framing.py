@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchvq import limits
-from torchvq.errors import TorchVQError, require_range
+from torchvq.core import limits
+from torchvq.core.errors import TorchVQError, require_range
+from torchvq.core.ragged import Ragged, offsets_of, ranges
 from torchvq.kernels import Kernels, choose_kernels
-from torchvq.ragged import Ragged, offsets_of, ranges
 
 
 class Framing(nn.Module):

@@ -7,14 +7,14 @@ from functools import lru_cache, reduce
 import torch
 from torch import Tensor
 
-from torchvq import limits
-from torchvq.errors import require_choice, require_range
+from torchvq.core import limits
+from torchvq.core.errors import require_choice, require_range
+from torchvq.core.ragged import Ragged
 from torchvq.features.framing import Framing, drop_silence
 from torchvq.features.lpc import LPC
 from torchvq.features.mfcc import MFCC, cepstral_basis
 from torchvq.features.wideband import Spectra, near_speech, without_clicks
 from torchvq.kernels import Compute
-from torchvq.ragged import Ragged
 
 # Log mel spectra, which `views` turns into cepstra and their deltas on the band that a recording has.
 WIDEBAND = "wideband"

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from torchvq import limits
-from torchvq.errors import require_range
+from torchvq.core import limits
+from torchvq.core.errors import require_range
 from torchvq.features.framing import FrameTransform
 
 

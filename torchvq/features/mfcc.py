@@ -5,10 +5,10 @@ import warnings
 import torch
 from torch import Tensor
 
-from torchvq import limits
-from torchvq.errors import TorchVQError, require_range
+from torchvq.core import limits
+from torchvq.core.errors import TorchVQError, require_range
+from torchvq.core.torchaudio_import import torchaudio
 from torchvq.features.framing import FrameTransform
-from torchvq.torchaudio_import import torchaudio
 
 POWER_FLOOR = 1e-10
 

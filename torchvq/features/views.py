@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchvq.core.ragged import Ragged, Speech
 from torchvq.features.frontend import WIDEBAND, FeatureSettings
 from torchvq.features.mfcc import cepstral_basis
 from torchvq.features.wideband import Spectra
 from torchvq.kernels import Compute, Kernels
 from torchvq.kernels.precision import Origin
 from torchvq.kernels.reference import workspace
-from torchvq.models.lloyd import Lloyd
-from torchvq.ragged import Ragged, Speech
+from torchvq.models.vq.lloyd import Lloyd
 
 WIDE, NARROW, TELEPHONE, NOISY = range(4)
 DECIBELS = 4.3429  # In one unit of the natural log of a power.

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchvq.core.ragged import Ragged
 from torchvq.features.mfcc import LogMel
-from torchvq.ragged import Ragged
 
 # A recording's level is the energy that it reaches for this long in all, which no click or bump does.
 LEVEL_SECONDS = 0.3

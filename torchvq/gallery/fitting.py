@@ -8,15 +8,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from torchvq import tensor_file
+from torchvq.core import tensor_file
+from torchvq.core.ragged import Speech, offsets_of, spans
 from torchvq.features.views import WIDE, View, views_of
 from torchvq.gallery.kept import KeptSpeech
-from torchvq.gallery.recipe import RECIPES, Recipe
 from torchvq.kernels import Compute
 from torchvq.kernels.reference import workspace
 from torchvq.models import SpeakerModels
 from torchvq.models.base import Tensors
-from torchvq.ragged import Speech, offsets_of, spans
+from torchvq.systems.recipe import RECIPES, Recipe
 
 # Told of each trained batch: its number of speakers, and their (S,) losses at every step.
 Observer = Callable[[int, list[Tensor]], object]
@@ -25,7 +25,7 @@ SHARED_SPEAKERS, SHARED_FRAMES = 1000, 500_000
 FAIR_FRAMES = 500
 # A speaker counts as having a band with this many seconds in it, or half of all they have.
 BAND_SECONDS = 3
-BACKGROUND = Path(__file__).parents[1] / "background.safetensors"
+BACKGROUND = Path(__file__).parents[1] / "systems/ubm.safetensors"
 
 
 @cache

@@ -13,24 +13,24 @@ import torch
 from torch import Tensor
 
 from torchvq import audio as audio_input
-from torchvq import limits
 from torchvq.audio import Source
+from torchvq.core import limits
+from torchvq.core.errors import TorchVQError, UnusableAudio, require_count
+from torchvq.core.ragged import Speech
 from torchvq.corpora import note_lookalikes
-from torchvq.errors import TorchVQError, UnusableAudio, require_count
+from torchvq.diarization.timeline import find_turns
 from torchvq.features.extraction import Extractor
 from torchvq.features.frontend import FeatureSettings, frontend_of
 from torchvq.gallery import inputs
-from torchvq.gallery.calibration import FALSE_ACCEPT, threshold
 from torchvq.gallery.inputs import Audio
 from torchvq.gallery.kept import collect
 from torchvq.gallery.likeness import alike_names
-from torchvq.gallery.recipe import Choices
 from torchvq.gallery.results import Candidate, Enrollment, Identification, Speaker, Turn, Verification
 from torchvq.gallery.roster import Roster
 from torchvq.gallery.shelf import Shelf
-from torchvq.gallery.timeline import find_turns
 from torchvq.kernels import Compute
-from torchvq.ragged import Speech
+from torchvq.systems.calibration import FALSE_ACCEPT, threshold
+from torchvq.systems.recipe import Choices
 
 # Told, after each batch, the number of recordings in it and the number in all.
 Progress = Callable[[int, int], object]

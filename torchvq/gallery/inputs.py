@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchvq import limits
 from torchvq.audio import AudioFile, Samples, Source
+from torchvq.core import limits
+from torchvq.core.errors import TorchVQError, require_count, require_range
 from torchvq.corpora.corpus import Recording, speaker_name
 from torchvq.corpora.folders import audio_files, sides, speaker_folders, subfolders
-from torchvq.errors import TorchVQError, require_count, require_range
 
 Audio = str | os.PathLike | np.ndarray | Tensor
 

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchvq.core.errors import UnusableAudio
+from torchvq.core.ragged import Ragged, Speech, offsets_of
 from torchvq.corpora.corpus import Recording
-from torchvq.errors import UnusableAudio
 from torchvq.features.extraction import Extracted, Extractor, plan_batches
-from torchvq.ragged import Ragged, Speech, offsets_of
 
 # A speaker over the bound is thinned in runs of this many frames, which keeps neighbours together.
 RUN = 100

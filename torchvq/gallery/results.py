@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torchvq.errors import UnusableAudio
+from torchvq.core.errors import UnusableAudio
 
 ENOUGH_SECONDS = 10
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from torchvq.core.ragged import Speech
 from torchvq.features.views import WIDE, Views, views_of
-from torchvq.gallery.calibration import COHORT, FALSE_ACCEPT, Calibration, calibrate
 from torchvq.gallery.fitting import Fitter, Observer, find_bands
 from torchvq.gallery.kept import KeptSpeech
-from torchvq.gallery.recipe import Recipe
 from torchvq.kernels import Compute
 from torchvq.models import SpeakerModels
-from torchvq.ragged import Speech
+from torchvq.systems.calibration import COHORT, FALSE_ACCEPT, Calibration, calibrate
+from torchvq.systems.recipe import Recipe
 
 # Shared parts and thresholds are refitted once this share of the speech is new to them.
 UNSETTLED = 0.05

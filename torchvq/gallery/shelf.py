@@ -12,8 +12,8 @@ from pathlib import Path
 
 import torch
 
-from torchvq.errors import TorchVQError
-from torchvq.files import scratch_prefix
+from torchvq.core.errors import TorchVQError
+from torchvq.core.files import scratch_prefix
 from torchvq.gallery import storage
 from torchvq.gallery.inputs import as_path
 from torchvq.gallery.roster import Roster

@@ -8,17 +8,17 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError
 
-from torchvq import tensor_file
-from torchvq.errors import TorchVQError
+from torchvq.core import tensor_file
+from torchvq.core.errors import TorchVQError
+from torchvq.core.ragged import Ragged, Speech
 from torchvq.features.frontend import WIDEBAND
-from torchvq.gallery.calibration import Calibration
 from torchvq.gallery.kept import KeptSpeech
-from torchvq.gallery.recipe import Recipe
 from torchvq.gallery.roster import Roster
 from torchvq.kernels import Compute
 from torchvq.models.base import Tensors
-from torchvq.models.voiceprints import Voiceprint
-from torchvq.ragged import Ragged, Speech
+from torchvq.models.supervector.voiceprints import Voiceprint
+from torchvq.systems.calibration import Calibration
+from torchvq.systems.recipe import Recipe
 
 FORMAT, VERSION = "torchvq-gallery", 2
 IN_A_RUN = "gallery.safetensors"

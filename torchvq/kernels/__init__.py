@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import torch
 
-from torchvq.errors import TorchVQError, require_choice
+from torchvq.core.distributed import SOLO, Team
+from torchvq.core.errors import TorchVQError, require_choice
 from torchvq.kernels.reference import Kernels
-from torchvq.team import SOLO, Team
 
 __all__ = ["Compute", "Kernels", "choose_device", "choose_kernels"]
 
@@ -49,12 +49,12 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
 def choose_kernels(device: torch.device, backend: str = "auto") -> Kernels:
     require_choice("backend", backend, BACKENDS)
     if backend == "auto" and device.type == "cpu":
-        from torchvq.kernels.cpu import CpuKernels
+        from torchvq.kernels.cpu.backend import CpuKernels
 
         return CpuKernels()
     if backend == "auto" and device.type == "cuda":
         if find_spec("triton"):
-            from torchvq.kernels.cuda import CudaKernels
+            from torchvq.kernels.cuda.backend import CudaKernels
 
             return CudaKernels()
         logging.getLogger(__name__).warning("Triton is not installed, so CUDA uses the slower torch back end")

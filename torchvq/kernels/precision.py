@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torchvq.errors import TorchVQError
+from torchvq.core.errors import TorchVQError
 
 # A squared distance under this share of the frame's squared norm is redone.
 CLOSE = 2.0**-8

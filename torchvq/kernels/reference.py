@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchvq.core.ragged import Ragged, ranges
 from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN, NEGLIGIBLE, PREDICTED, UNREACHED, Origin
-from torchvq.ragged import Ragged, ranges
 
 SUBTRACT = "donot_use_mm_for_euclid_dist"
 # Windowed frames (N, samples) to features (N, width).

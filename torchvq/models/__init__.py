@@ -1,10 +1,10 @@
 """Speaker models. They see frames only: never a path, a name or a config."""
 
 from torchvq.models.base import SpeakerModels, Trainer
-from torchvq.models.codebooks import LBG, KMeans
-from torchvq.models.hmm_training import HMM
-from torchvq.models.mixtures import GMM
-from torchvq.models.voiceprints import Voiceprint
+from torchvq.models.gmm.mixtures import GMM
+from torchvq.models.hmm.training import HMM
+from torchvq.models.supervector.voiceprints import Voiceprint
+from torchvq.models.vq.codebooks import LBG, KMeans
 
 __all__ = ["HMM", "TRAINERS", "SpeakerModels", "Trainer"]
 

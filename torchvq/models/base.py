@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from torchvq import limits
-from torchvq.errors import require_range
+from torchvq.core import limits
+from torchvq.core.errors import require_range
+from torchvq.core.ragged import Speech
 from torchvq.kernels import Kernels
-from torchvq.ragged import Speech
 
 Tensors = dict[str, Tensor]
 

@@ -1,1 +1,0 @@
-"""Command line, Hydra, reports and TensorBoard: the only code that prints or sees a config."""

@@ -1,0 +1,1 @@
+"""What every layer uses: ragged sequences, threads, files, errors and limits."""

@@ -1,0 +1,1 @@
+"""Trials, and the measures of their outcome."""

@@ -1,0 +1,1 @@
+"""Ergodic hidden Markov models."""

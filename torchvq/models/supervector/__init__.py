@@ -1,0 +1,1 @@
+"""GMM supervectors on a universal background model (UBM)."""

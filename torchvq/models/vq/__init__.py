@@ -1,0 +1,1 @@
+"""Vector quantization: codebooks, their distances and the Lloyd loop."""

@@ -1,0 +1,1 @@
+"""What the commands and experiments print and draw."""

@@ -1,0 +1,1 @@
+"""Ways of recognising a voice. None of them knows of a gallery."""

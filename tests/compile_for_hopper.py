@@ -47,4 +47,4 @@ for length, filters, width in ((240, 19, 12), (1323, 256, 128)):
     kernels.map_frames(torch.neg, windowed.flatten(), torch.arange(9), windowed[0], length)
     kernels.log_powers(windowed, bank, 1e-10)
     kernels.log_powers(windowed, bank, 1e-10, torch.rand(filters, width))
-    kernels.predictors(windowed, width)
+    kernels.lpc(windowed, width)

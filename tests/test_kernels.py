@@ -208,7 +208,7 @@ def test_kmeans_plus_plus_picks_by_squared_distance(backend):
         Ragged.pack([random(u, n, 5).to(device) for u, n in enumerate([100, 33, 64])]),
         np.linspace(0, 0.99, 9),
     )
-    for x, picks in zip(frames, kernels.spread_out(frames, torch.from_numpy(draws[::-1].copy())).tolist()):
+    for x, picks in zip(frames, kernels.kmeans_plus_plus(frames, torch.from_numpy(draws[::-1].copy())).tolist()):
         weights = np.ones(len(x))
         for m, draw in enumerate(draws[::-1]):
             assert picks[m] == np.searchsorted(weights.cumsum(), draw * weights.sum(), "right")
@@ -219,7 +219,7 @@ def check_predictors(backend, frames, order, **tolerance):
     (kernels, device), length = backend, frames.shape[1]
     lags = [np.correlate(x, x, "full")[length - 1 :][: order + 1] for x in frames.double().numpy()]
     expected = [*(scipy.linalg.solve_toeplitz(own[:-1], own[1:]) for own in lags), np.zeros(order)]
-    found = kernels.predictors(torch.cat([frames, 0 * frames[:1]]).to(device), order)
+    found = kernels.lpc(torch.cat([frames, 0 * frames[:1]]).to(device), order)
     np.testing.assert_allclose(found.cpu(), expected, **tolerance)
 
 

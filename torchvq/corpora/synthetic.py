@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from torchvq.audio import Source
 from torchvq.audio.blocks import Block
-from torchvq.kernels.cpu.simd import compiled
+from torchvq.core.jit import compiled
 
 RATE = 16_000
 STEP = 80  # Samples between updates of the filters.

@@ -20,4 +20,4 @@ class LPC(FrameTransform):
         require_range("width", order, 1, min(limits.FEATURE_WIDTH, self.framing.length - 1))
 
     def of_frames(self, frames: Tensor) -> Tensor:
-        return self.kernels.predictors(frames, self.width)
+        return self.kernels.lpc(frames, self.width)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import torch
 
-from torchvq.core.distributed import SOLO, Team
 from torchvq.core.errors import TorchVQError, require_choice
 from torchvq.kernels.reference import Kernels
 
@@ -17,11 +16,10 @@ BACKENDS = ("auto", "torch")
 
 
 class Compute(NamedTuple):
-    """Where work runs, on which back end, and among which processes."""
+    """Where work runs, and on which back end."""
 
     device: torch.device
     backend: str
-    team: Team = SOLO
 
     @staticmethod
     def choose(device: str | torch.device = "auto", backend: str = "auto") -> "Compute":

@@ -276,7 +276,7 @@ class Kernels:
             totals[speakers] = part.with_rows(errors).reduce("sum")
         return totals
 
-    def spread_out(self, frames: Ragged, draws: Tensor) -> Tensor:
+    def kmeans_plus_plus(self, frames: Ragged, draws: Tensor) -> Tensor:
         """k-means++: the (S, M) frames that uniform `draws` (M,) pick, as places in their sequences."""
         picks = torch.zeros(len(frames), len(draws), dtype=torch.int64, device=frames.rows.device)
         for group in frames.similar_lengths(max(1, workspace(picks.device) // frames.rows.shape[1])):
@@ -312,7 +312,7 @@ class Kernels:
             logs = ((squares[..., 0] + squares[..., 1]) @ filters.T).clamp_(min=floor).log_()
             return logs if basis is None else logs @ basis
 
-    def predictors(self, frames: Tensor, order: int) -> Tensor:
+    def lpc(self, frames: Tensor, order: int) -> Tensor:
         """Linear predictors, by autocorrelation and Levinson-Durbin in float64: (N, samples) -> (N, order).
 
         A frame with no energy gives zeros, and one that a lower order predicts perfectly stops at that order.

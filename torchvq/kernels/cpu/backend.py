@@ -182,9 +182,9 @@ class CpuKernels(Kernels):
         cost = (codebooks.shape[1] + 32) * (len(cells.totals) - 1)
         _each_speaker(cpu_lloyd.lloyd_steps, frames, cost, *arguments, chosen=chosen)
 
-    def spread_out(self, frames: Ragged, draws: Tensor) -> Tensor:
+    def kmeans_plus_plus(self, frames: Ragged, draws: Tensor) -> Tensor:
         picks = np.zeros((len(frames), len(draws)), np.int64)
-        _each_speaker(cpu_lloyd.spread_out, frames, 4 * len(draws), _array(draws), picks)
+        _each_speaker(cpu_lloyd.kmeans_plus_plus, frames, 4 * len(draws), _array(draws), picks)
         return torch.from_numpy(picks)
 
     def map_frames(self, transform: Transform, samples: Tensor, starts: Tensor, window: Tensor, width: int) -> Tensor:
@@ -212,7 +212,7 @@ class CpuKernels(Kernels):
         cpu_spectra.log_powers(_array(frames), plan, _array(filters), floor, mixing, out)
         return torch.from_numpy(out)
 
-    def predictors(self, frames: Tensor, order: int) -> Tensor:
+    def lpc(self, frames: Tensor, order: int) -> Tensor:
         lags, out = np.empty((len(frames), order + 1)), np.empty((len(frames), order))
         cpu_features.autocorrelation(_array(frames), lags)
         cpu_features.levinson_durbin(lags, out)

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray as Array
 
+from torchvq.core.jit import compiled
 from torchvq.kernels.cpu import simd
 from torchvq.kernels.cpu.loops import FAR, scratch
-from torchvq.kernels.cpu.simd import LANES, compiled, load, load_first, maximum, splat, store
+from torchvq.kernels.cpu.simd import LANES, load, load_first, maximum, splat, store
 from torchvq.kernels.precision import UNREACHED
 
 

@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray as Array
 
-from torchvq.kernels.cpu.simd import LANES, compiled, load_first, store_first
+from torchvq.core.jit import compiled
+from torchvq.kernels.cpu.simd import LANES, load_first, store_first
 from torchvq.kernels.precision import PREDICTED
 
 

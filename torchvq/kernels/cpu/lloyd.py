@@ -6,13 +6,13 @@ import numpy as np
 from numpy import float32, int32, uint32
 from numpy.typing import NDArray as Array
 
+from torchvq.core.jit import compiled
 from torchvq.kernels.cpu import simd
 from torchvq.kernels.cpu.loops import FAR, expand, round_up, scratch, transpose
 from torchvq.kernels.cpu.simd import (
     BLOCK,
     LANES,
     LanesType,
-    compiled,
     inner,
     load,
     load_first,
@@ -247,7 +247,7 @@ def rescale(frames: Array, offsets: Array, means: Array, scales: Array, out: Arr
 
 
 @compiled
-def spread_out(frames: Array, offsets: Array, draws: Array, picks: Array, speakers: Array) -> None:
+def kmeans_plus_plus(frames: Array, offsets: Array, draws: Array, picks: Array, speakers: Array) -> None:
     width = frames.shape[1]
     for s in speakers:
         start, count = offsets[s], offsets[s + 1] - offsets[s]

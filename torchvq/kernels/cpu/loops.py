@@ -7,13 +7,13 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray as Array
 
+from torchvq.core.jit import compiled
 from torchvq.kernels.cpu import simd
 from torchvq.kernels.cpu.simd import (
     BLOCK,
     LANES,
     SQUARE,
     LanesType,
-    compiled,
     load,
     load_first,
     minimum,

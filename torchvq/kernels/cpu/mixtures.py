@@ -3,9 +3,10 @@
 from numpy import float32, uint64, zeros
 from numpy.typing import NDArray as Array
 
+from torchvq.core.jit import compiled
 from torchvq.kernels.cpu import simd
 from torchvq.kernels.cpu.loops import exponentials, log_sum_exp, round_up, scratch, transpose
-from torchvq.kernels.cpu.simd import BLOCK, LANES, LanesType, compiled, load, load_first, splat, step, store
+from torchvq.kernels.cpu.simd import BLOCK, LANES, LanesType, load, load_first, splat, step, store
 from torchvq.kernels.precision import NEGLIGIBLE
 
 # Frames whose posteriors are held at once. An odd number of vectors keeps their rows in different cache sets.

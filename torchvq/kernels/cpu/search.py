@@ -9,9 +9,10 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray as Array
 
+from torchvq.core.jit import compiled
 from torchvq.kernels.cpu import simd
 from torchvq.kernels.cpu.loops import FAR, least_of, round_up, scratch, transpose
-from torchvq.kernels.cpu.simd import BLOCK, LANES, LanesType, compiled, load, load_first, splat, step, store
+from torchvq.kernels.cpu.simd import BLOCK, LANES, LanesType, load, load_first, splat, step, store
 from torchvq.kernels.precision import DOUBT
 
 FIRST = 32

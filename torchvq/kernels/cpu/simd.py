@@ -22,15 +22,6 @@ _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _VECTOR, _INTS, _MASK = (ir.VectorType(element, LANES) for element in (_FLOAT, _INT, ir.IntType(1)))
 
 
-def compiled(function: Callable[..., Any], fastmath: bool = False) -> Any:
-    """A serial kernel that releases the interpreter lock, cached on disk where a folder is writable."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
-    try:
-        return njit(cache=True, no_cfunc_wrapper=True, **options)(function)
-    except RuntimeError:
-        return njit(**options)(function)
-
-
 # For the steps of a kernel, which Python never calls: leaving out the wrappers shortens compilation.
 step = njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, forceinline=True)
 # For a large step with several callers, which is compiled once.

@@ -12,9 +12,10 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray as Array
 
+from torchvq.core.jit import compiled
 from torchvq.kernels.cpu import simd
 from torchvq.kernels.cpu.loops import scratch, transpose
-from torchvq.kernels.cpu.simd import BLOCK, LANES, compiled, load, products, splat, step, store
+from torchvq.kernels.cpu.simd import BLOCK, LANES, load, products, splat, step, store
 
 # torch's FFT is quicker past this many samples, or multiply-adds for each, as a large prime length needs.
 LONGEST, DEAREST = 4096, 250

@@ -198,10 +198,10 @@ class CudaKernels(Kernels):
             )  # fmt: skip
         return out
 
-    def predictors(self, frames: Tensor, order: int) -> Tensor:
+    def lpc(self, frames: Tensor, order: int) -> Tensor:
         out = frames.new_empty(len(frames), order)
         with _on(out):  # One warp, so that the sums for each lag need no barrier.
-            cuda_features.predictors[(cdiv(len(out), 4),)](
+            cuda_features.lpc[(cdiv(len(out), 4),)](
                 frames.contiguous(), out, len(out), LENGTH=frames.shape[1], ORDER=order,
                 BN=4, BT=128, BW=max(16, next_power_of_2(order)), num_warps=1,
             )  # fmt: skip

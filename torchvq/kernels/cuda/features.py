@@ -45,7 +45,7 @@ def log_powers(
 
 
 @triton.jit(do_not_specialize=["count"])
-def predictors(
+def lpc(
     frames: tensor, out: tensor, count: tensor,
     LENGTH: constexpr, ORDER: constexpr, BN: constexpr, BT: constexpr, BW: constexpr,
 ) -> None:  # fmt: skip

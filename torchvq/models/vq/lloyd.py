@@ -74,7 +74,9 @@ class Lloyd:
             picks = np.stack([np.resize(keys[:length].argsort(), size) for length in lengths.tolist()])
             codebooks = self._frames_at(torch.from_numpy(picks)[which].to(self.means.device))
         else:
-            codebooks = self._frames_at(self.kernels.spread_out(self.frames, torch.from_numpy(generator.random(size))))
+            codebooks = self._frames_at(
+                self.kernels.kmeans_plus_plus(self.frames, torch.from_numpy(generator.random(size)))
+            )
         self._refine(codebooks)
         return self._restore(codebooks)
 

@@ -17,7 +17,7 @@ import soundfile
 from support import record, record_speakers
 from torchvq import Gallery
 from torchvq.cli import main as cli
-from torchvq.cli import turns
+from torchvq.cli.shared import turns
 from torchvq.corpora.synthetic import RATE, speak
 from torchvq.gallery.results import Turn
 
@@ -119,6 +119,7 @@ def test_verify_tells_match_no_match_and_error_apart(command, voices, people, cl
 
 MISTAKES = [
     ("identfy voices a.wav", "invalid choice"),
+    ("identify voices a.wav --speaker al", "see torchvq identify --help"),
     ("identify voices", "required: PATH"),
     ("identify a.wav voices", "give the gallery's path first"),
     ("identify absent a.wav", "absent: does not exist"),
@@ -190,10 +191,16 @@ def test_names_that_rttm_would_merge_stay_apart(tmp_path):
 
 def test_help_has_examples_and_does_not_import_torch():
     script = "import sys; from torchvq.cli import main as cli\n"
-    script += "assert not any(cli.run([*verb.split(), '--help']) for verb in ['', *cli.VERBS])\n"
+    script += "assert not any(cli.run([*verb.split(), '--help']) for verb in ['', *cli.find_commands()])\n"
     script += "assert not {'torch', 'numpy', 'hydra'} & set(sys.modules)"
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert finished.returncode == 0 and finished.stdout.count("examples:") == 1 + len(cli.VERBS), finished.stderr
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stdout.count("examples:") == 1 + len(cli.find_commands())
+
+
+def test_options_may_stand_between_file_names(command, voices, clips):
+    answers = json_lines(command("identify", "--top", 1, voices, clips[0], "--json", clips[1]).succeeded())
+    assert [(line["file"], len(line["candidates"])) for line in answers] == [(str(clips[0]), 1), (str(clips[1]), 1)]
 
 
 def test_a_process_of_its_own_has_the_status_and_survives_a_narrow_encoding(voices, clips):

@@ -5,19 +5,27 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchvq.cli.shared.printing import STRANGER
 from torchvq.core.errors import TorchVQError
 from torchvq.core.files import replacing
 from torchvq.gallery.inputs import as_path
 from torchvq.gallery.results import Turn
 from torchvq.output.escaping import for_plot, for_terminal
 
-# An unknown voice in RTTM, and where people read it.
-UNKNOWN, STRANGER = "unknown", "(unknown)"
+RTTM_UNKNOWN = "unknown"
+RTTM_START = b"SPEAKER "
+LONGEST_PLOT_IN_SECONDS = 600  # A longer one is labelled in minutes.
+LONGEST_LABEL = 40
+BAR_HEIGHT = 0.7  # Of a row.
+ROW_INCHES = 0.35
+MARGIN_INCHES = 1.3
+WIDTH_INCHES = 10
 
 
 def _clock(seconds: float) -> str:
-    minutes, tenths = divmod(round(10 * seconds), 600)
-    return f"{minutes // 60}:{minutes % 60:02}:{tenths / 10:04.1f}"
+    minutes, seconds = divmod(round(seconds, 1), 60)
+    hours, minutes = divmod(int(minutes), 60)
+    return f"{hours}:{minutes:02}:{seconds:04.1f}"
 
 
 def as_row(turn: Turn) -> dict[str, str]:
@@ -36,7 +44,7 @@ def check_outputs(rttm: str | None, plot: str | None) -> None:
             raise TorchVQError(f"{path}: cannot be written; name a file in a folder that you can write to")
     if rttm and (path := as_path(rttm)).exists() and path.suffix.lower() != ".rttm":
         with path.open("rb") as file:
-            if file.read(8) not in (b"", b"SPEAKER "):
+            if file.read(len(RTTM_START)) not in (b"", RTTM_START):
                 raise TorchVQError(f"--rttm {rttm}: that file exists and is not RTTM; choose another name")
 
 
@@ -46,7 +54,7 @@ def _field(text: str) -> str:
 
 def write_rttm(path: str, recording: str, turns: Sequence[Turn]) -> None:
     """Spaces would split a field, so they become underscores. Names that then clash get more of them."""
-    labels: dict[str | None, str] = {None: UNKNOWN}
+    labels: dict[str | None, str] = {None: RTTM_UNKNOWN}
     for name in sorted({turn.speaker for turn in turns if turn.speaker}, key=lambda name: (_field(name) != name, name)):
         label = _field(name)
         while label in labels.values():
@@ -63,11 +71,14 @@ def draw(path: str, recording: str, turns: Sequence[Turn]) -> None:
     from torchvq.output import plots
 
     speakers = list(dict.fromkeys(turn.speaker for turn in turns))
-    unit, scale = ("minutes", 60) if turns[-1].end > 600 else ("seconds", 1)
-    axes = plots.new_axes(f"Who speaks in {Path(recording).name}", unit, "", (10, 1.3 + 0.35 * len(speakers)))
+    unit, scale = ("minutes", 60) if turns[-1].end > LONGEST_PLOT_IN_SECONDS else ("seconds", 1)
+    inches = (WIDTH_INCHES, MARGIN_INCHES + ROW_INCHES * len(speakers))
+    axes = plots.new_axes(f"Who speaks in {Path(recording).name}", unit, "", inches)
     for row, speaker in enumerate(speakers):
         spans = [(turn.start / scale, (turn.end - turn.start) / scale) for turn in turns if turn.speaker == speaker]
-        axes.broken_barh(spans, (row - 0.35, 0.7), color="0.6" if speaker is None else f"C{row}", linewidth=0)
-    axes.set_yticks(range(len(speakers)), [for_plot((speaker or STRANGER)[:40]) for speaker in speakers])
-    axes.set(xlim=(0, turns[-1].end / scale), ylim=(len(speakers) - 0.4, -0.6))
+        colour = "0.6" if speaker is None else f"C{row}"
+        axes.broken_barh(spans, (row - BAR_HEIGHT / 2, BAR_HEIGHT), color=colour, linewidth=0)
+    axes.set_yticks(range(len(speakers)), [for_plot((speaker or STRANGER)[:LONGEST_LABEL]) for speaker in speakers])
+    axes.set_xlim(0, turns[-1].end / scale)
+    axes.invert_yaxis()
     plots.save(axes, as_path(path))

@@ -17,8 +17,8 @@ from torchvq.core.ragged import Ragged, Speech, offsets_of
 from torchvq.kernels import choose_kernels
 from torchvq.models import HMM
 from torchvq.models.gmm import mixtures
-from torchvq.models.gmm.likelihood import floored_shares
 from torchvq.models.gmm.mixtures import GMM, Mixtures, em_step
+from torchvq.models.gmm.statistics import floored_shares
 from torchvq.models.hmm import chains as hmm
 from torchvq.models.hmm.chains import DiscreteHMMs, MixtureHMMs
 
@@ -42,7 +42,7 @@ def random_hmms(speakers, states, size, width, discrete=False):
 
 def test_em_and_scores_agree_with_scikit_learn(backend, monkeypatch):
     kernels, device = backend
-    monkeypatch.setattr(mixtures, "PIECE", 128)
+    monkeypatch.setattr(mixtures, "PIECE_FRAMES", 128)
     frames = [random(u, n, 5) + 2 * random(u + 5, 3, 5)[torch.arange(n) % 3] for u, n in enumerate([400, 90])]
     first = Mixtures(torch.full((2, 3), 1 / 3), torch.stack([x[:3] for x in frames]), torch.ones(2, 3, 5))
     ours, packed = first.to(device), Ragged.pack([x.to(device) for x in frames])

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+OWNER_ONLY = 0o600
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -13,7 +15,7 @@ def replacing(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=scratch_prefix(path), dir=path.parent) as folder:
         scratch = Path(folder, "new")
         yield scratch
-        scratch.chmod(0o600)
+        scratch.chmod(OWNER_ONLY)
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)

@@ -12,11 +12,15 @@ from torch import Tensor
 
 
 def offsets_of(lengths: Tensor | Sequence[int]) -> Tensor:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.add.accumulate(
-        lengths.cpu().numpy() if isinstance(lengths, Tensor) else lengths, dtype=np.int64, out=offsets[1:]
-    )
+    """0, then the running total of `lengths`: (U + 1,), on the CPU."""
+    counts = lengths.cpu().numpy() if isinstance(lengths, Tensor) else lengths
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, dtype=np.int64, out=offsets[1:])
     return torch.from_numpy(offsets)
+
+
+def _divide_up(lengths: Tensor, divisor: int) -> Tensor:
+    return -(-lengths // divisor)
 
 
 def _join(parts: list[Tensor]) -> Tensor:
@@ -27,9 +31,11 @@ def _join(parts: list[Tensor]) -> Tensor:
 
 def spans(offsets: Tensor, budget: int) -> Iterator[slice]:
     """Runs of whole sequences with at most `budget` rows. A longer sequence is a run of its own."""
-    edges, start = offsets.numpy(), 0
+    edges = offsets.numpy()
+    start = 0
     while start < len(edges) - 1:
-        stop = max(start + 1, int(np.searchsorted(edges, edges[start] + budget, "right")) - 1)
+        last_edge_within = int(np.searchsorted(edges, edges[start] + budget, "right")) - 1
+        stop = max(start + 1, last_edge_within)
         yield slice(start, stop)
         start = stop
 
@@ -38,7 +44,8 @@ def ranges(starts: Tensor, lengths: Tensor) -> Tensor:
     """`arange(start, start + length)` for each pair, joined."""
     offsets = offsets_of(lengths).numpy()
     # NumPy, because torch's repeat_interleave is several times slower on the CPU.
-    return torch.from_numpy(np.repeat(starts.numpy() - offsets[:-1], lengths.numpy()) + np.arange(offsets[-1]))
+    shifts = np.repeat(starts.numpy() - offsets[:-1], lengths.numpy())
+    return torch.from_numpy(shifts + np.arange(offsets[-1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +65,8 @@ class Ragged:
     def concatenate(parts: Sequence[Ragged]) -> Ragged:
         if len(parts) == 1:
             return parts[0]
-        return Ragged(_join([p.rows for p in parts]), offsets_of(torch.cat([p.lengths for p in parts])))
+        lengths = torch.cat([part.lengths for part in parts])
+        return Ragged(_join([part.rows for part in parts]), offsets_of(lengths))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -98,24 +106,26 @@ class Ragged:
 
     def excerpts(self, starts: Tensor, lengths: Tensor) -> Ragged:
         """New sequences, each a run of rows. Runs that adjoin are not copied."""
-        if len(starts) and torch.equal(starts[1:], (starts + lengths)[:-1]):
-            return Ragged(self.rows[int(starts[0]) : int(starts[-1] + lengths[-1])], offsets_of(lengths))
-        return Ragged(self.rows.index_select(0, ranges(starts, lengths).to(self.rows.device)), offsets_of(lengths))
+        stops = starts + lengths
+        if len(starts) and torch.equal(starts[1:], stops[:-1]):
+            rows = self.rows[int(starts[0]) : int(stops[-1])]
+        else:
+            rows = self.rows.index_select(0, ranges(starts, lengths).to(self.rows.device))
+        return Ragged(rows, offsets_of(lengths))
 
     def pieces(self, length: int) -> Speech:
         """Each sequence as a group of near-equal pieces, as few as leave none longer than `length`."""
-        groups = Ragged(torch.empty(0), offsets_of((-(-self.lengths // length)).clamp(min=1)))
-        starts = (
-            self.offsets[groups.owners]
-            + self.lengths[groups.owners] * groups.positions // groups.lengths[groups.owners]
-        )
+        counts = _divide_up(self.lengths, length).clamp(min=1)
+        groups = Ragged(torch.empty(0), offsets_of(counts))
+        owners = groups.owners
+        starts = self.offsets[owners] + self.lengths[owners] * groups.positions // counts[owners]
         return Speech(Ragged(self.rows, torch.cat([starts, self.offsets[-1:]])), groups.offsets)
 
     def every(self, step: int) -> Ragged:
         """Rows 0, step, 2 step and so on of each sequence."""
         if step == 1:
             return self
-        kept = Ragged(self.offsets, offsets_of(-(-self.lengths // step)))
+        kept = Ragged(torch.empty(0), offsets_of(_divide_up(self.lengths, step)))
         places = self.offsets[kept.owners] + step * kept.positions
         return kept.with_rows(self.rows.index_select(0, places.to(self.rows.device)))
 
@@ -130,30 +140,31 @@ class Ragged:
 
     def padded(self, value: float | None = None) -> Tensor:
         """(U, longest, ...), filled with `value` or each sequence's last row. See `similar_lengths`."""
-        edges = self.device_offsets[:, None]
-        places = edges[:-1] + torch.arange(int(self.lengths.max()), device=edges.device)
-        out = self.rows.index_select(0, places.minimum(edges[1:] - 1).clamp_(min=0).flatten()).unflatten(
-            0, places.shape
-        )
+        starts = self.device_offsets[:-1, None]
+        stops = self.device_offsets[1:, None]
+        places = starts + torch.arange(int(self.lengths.max()), device=starts.device)
+        within = places.minimum(stops - 1).clamp_(min=0)
+        out = self.rows.index_select(0, within.flatten()).unflatten(0, places.shape)
         if value is not None:
-            out[places >= edges[1:]] = value
+            out[places >= stops] = value
         return out
 
     def similar_lengths(self, budget: int) -> Iterator[Tensor]:
         """Indices of sequences that pad to at most `budget` rows together, and to at most twice their own."""
         lengths, order = self.lengths.sort(descending=True, stable=True)
-        descending, start = lengths.numpy(), 0
+        descending = lengths.numpy()
+        start = 0
         while start < len(order):
             longest = max(1, int(descending[start]))
-            alike = int(np.searchsorted(-descending, -(longest // 2), "right"))
-            stop = max(start + 1, min(start + budget // longest, alike))
+            first_under_half = int(np.searchsorted(-descending, -(longest // 2), "right"))
+            stop = max(start + 1, min(start + budget // longest, first_under_half))
             yield order[start:stop]
             start = stop
 
 
 @dataclass(frozen=True, eq=False)
 class Speech:
-    """The frames of recordings, grouped by speaker or by trial.
+    """The frames of recordings, grouped by speaker or by probe.
 
     Group g holds recordings `groups[g]` to `groups[g + 1]`.
     """
@@ -182,8 +193,9 @@ class Speech:
 
     def shortened(self, most: int) -> Speech:
         """Each group cut to about `most` frames, by taking the same share of each of its recordings."""
-        shares = (most / self.joined.lengths.double()).clamp(max=1)[self.by_group(self.groups).owners]
-        lengths = (self.recordings.lengths * shares).ceil().long()
+        shares = (most / self.joined.lengths.double()).clamp(max=1)
+        group_of_recording = self.by_group(self.recordings.lengths).owners
+        lengths = (self.recordings.lengths * shares[group_of_recording]).ceil().long()
         return Speech(self.recordings.excerpts(self.recordings.offsets[:-1], lengths), self.groups)
 
     def filter(self, keep: Tensor) -> Speech:
@@ -194,8 +206,10 @@ class Speech:
         return Speech(self.recordings.select(left.rows), left.offsets)
 
     def select(self, which: Tensor | slice) -> Speech:
+        """Whole groups, by index or by a slice (which copies nothing)."""
         members = self.by_group(torch.arange(len(self.recordings))).select(which)
         if isinstance(which, slice):
-            first = int(self.groups[which.indices(len(self))[0]])
+            first_group, _, _ = which.indices(len(self))
+            first = int(self.groups[first_group])
             return Speech(self.recordings.select(slice(first, first + len(members.rows))), members.offsets)
         return Speech(self.recordings.select(members.rows), members.offsets)

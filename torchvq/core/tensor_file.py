@@ -23,7 +23,8 @@ def _checksum(tensors: dict[str, Tensor], notes: str) -> str:
 
 def write(path: Path, tensors: dict[str, Tensor], notes: dict[str, Any], **labels: str) -> None:
     """Replace `path` atomically. `labels` can be read without the rest."""
-    tensors, text = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, json.dumps(notes)
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    text = json.dumps(notes)
     with replacing(path) as scratch:
         save_file(tensors, scratch, {**labels, "notes": text, "crc32": _checksum(tensors, text)})
 
@@ -34,8 +35,10 @@ def labels(path: Path) -> dict[str, str]:
 
 
 def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the notes."""
     with safe_open(path, "pt", backend="pread") as file:
-        header, names = file.metadata() or {}, file.keys()
+        header = file.metadata() or {}
+        names = file.keys()
         tensors = {name: file.get_tensor(name) for name in names}
     if header.get("crc32") != _checksum(tensors, header.get("notes", "")):
         raise ValueError("its checksum does not match")

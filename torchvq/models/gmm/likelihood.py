@@ -1,4 +1,4 @@
-"""What maximum-likelihood training shares: its settings, its loop, floored probabilities and standard units."""
+"""What maximum-likelihood training shares: its settings, its loop and standard units."""
 
 from __future__ import annotations
 
@@ -53,29 +53,23 @@ class LikelihoodTrainer(Trainer):
         `step` gives better models, and the log-likelihoods under those it was given. Each speaker stops on its own.
         """
         lengths = speech.joined.device_offsets.diff()
-        active, losses = torch.arange(len(lengths), device=lengths.device), [lengths.double() + torch.inf]
+        active = torch.arange(len(lengths), device=lengths.device)
+        loss = torch.full_like(lengths, torch.inf, dtype=torch.float64)
+        losses = []
         for _ in range(self.iterations):
-            better, totals = step(models.select(active), speech)
+            better, log_likelihoods = step(models.select(active), speech)
             for name, tensor in better.stacked.items():
                 models.stacked[name][active] = tensor
-            losses.append(losses[-1].index_put((active,), -totals.double() / lengths[active]))
-            gaining = (losses[-1] < losses[-2] - self.tolerance)[active].nonzero()[:, 0]
+            previous_loss = loss
+            loss = loss.index_put((active,), -log_likelihoods.double() / lengths[active])
+            losses.append(loss)
+            gaining = (loss < previous_loss - self.tolerance)[active].nonzero()[:, 0]
             if not len(gaining):
                 break
             if len(gaining) < len(active):
-                active, speech = active[gaining], speech.select(gaining)
-        return losses[1:]
-
-
-def floored_shares(counts: Tensor, floor: float) -> Tensor:
-    """The likeliest probabilities, along the last axis, with none under `floor` times an even share.
-
-    Clamping and renormalising could lower the likelihood. This is the exact maximum. No counts give even shares.
-    """
-    counts, size = counts.double() + 1e-30, counts.shape[-1]
-    left_over = 1 - floor / size * torch.arange(size - 1, -1, -1, device=counts.device, dtype=counts.dtype)
-    divisor = (counts.sort(descending=True).values.cumsum(-1) / left_over).amax(-1, keepdim=True)
-    return (counts / divisor).clamp_(min=floor / size).float()
+                active = active[gaining]
+                speech = speech.select(gaining)
+        return losses
 
 
 class Units(NamedTuple):
@@ -86,16 +80,20 @@ class Units(NamedTuple):
 
     @staticmethod
     def standardise(frames: Ragged, kernels: Kernels) -> tuple[Ragged, Units]:
-        means = kernels.moments(frames)[0]
+        means, _ = kernels.moments(frames)
         centred = frames.rows - means[frames.owners]
-        deviations = kernels.moments(frames.with_rows(centred.square()))[0].clamp(min=LEAST_VARIANCE).sqrt()
+        variances, _ = kernels.moments(frames.with_rows(centred.square()))
+        deviations = variances.clamp(min=LEAST_VARIANCE).sqrt()
         return frames.with_rows(centred.div_(deviations[frames.owners])), Units(means, deviations)
 
     def restore(self, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
         """Of Gaussians (S, ..., d), in the features' own units."""
-        centre, scale = (values.view(len(means), *[1] * (means.dim() - 2), -1) for values in self)
+        shape = (len(means), *[1] * (means.dim() - 2), -1)
+        centre = self.means.view(shape)
+        scale = self.deviations.view(shape)
         return centre + means * scale, variances * scale.square()
 
     def restore_losses(self, losses: list[Tensor]) -> list[Tensor]:
-        volumes = self.deviations.double().log().sum(1)
-        return [loss + volumes for loss in losses]
+        """Negative log-likelihoods (S,), in the features' own units."""
+        log_jacobians = self.deviations.double().log().sum(1)
+        return [loss + log_jacobians for loss in losses]

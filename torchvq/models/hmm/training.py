@@ -1,7 +1,11 @@
-"""Viterbi training of all speakers' hidden Markov models at once: align frames to states, re-estimate, repeat."""
+"""Viterbi training of all speakers' hidden Markov models at once: align frames to states, re-estimate, repeat.
+
+This is the segmental k-means of Juang and Rabiner (1990).
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,9 +16,11 @@ from torch import Tensor
 from torchvq.core.errors import TorchVQError, require_choice, require_range
 from torchvq.core.ragged import Ragged, Speech, offsets_of
 from torchvq.kernels import Kernels, choose_kernels
-from torchvq.models.base import Tensors
-from torchvq.models.gmm.likelihood import LikelihoodTrainer, Units, floored_shares
-from torchvq.models.gmm.mixtures import Mixtures, clusters, em_step, first_mixtures, with_squares
+from torchvq.kernels.reference import with_squares
+from torchvq.models.base import TRAINERS, Tensors
+from torchvq.models.gmm.likelihood import LikelihoodTrainer, Units
+from torchvq.models.gmm.mixtures import Mixtures, clusters, em_step, first_mixtures
+from torchvq.models.gmm.statistics import floored_shares
 from torchvq.models.hmm.chains import DiscreteHMMs, HiddenMarkovModels, MixtureHMMs, nearest, quantize
 
 MOST_STATES = 64
@@ -38,8 +44,9 @@ class HMM(LikelihoodTrainer):
     def fit_recordings(self, speakers: Sequence[Sequence[Tensor]]) -> HiddenMarkovModels:
         """On plain tensors: for each speaker, a list of recordings (T, d)."""
         recordings = [torch.as_tensor(frames).detach().float() for own in speakers for frames in own]
-        shapes = {(frames.dim(), frames.shape[1:], frames.numel() > 0) for frames in recordings}
-        if len(shapes) != 1 or shapes.pop()[::2] != (2, True) or not all(map(len, speakers)):
+        all_matrices = all(frames.dim() == 2 and frames.numel() for frames in recordings)
+        widths = {frames.shape[1:] for frames in recordings}
+        if not all_matrices or len(widths) != 1 or not all(map(len, speakers)):
             raise TorchVQError("give each speaker a list of (T, d) recordings of one width d, none of them empty")
         speech = Speech(Ragged.pack(recordings), offsets_of([len(own) for own in speakers]))
         kernels = choose_kernels(recordings[0].device)
@@ -48,7 +55,8 @@ class HMM(LikelihoodTrainer):
     def fit_shared(self, speech: Speech, kernels: Kernels) -> Tensors:
         if self.emissions == "mixture":
             return {}
-        return {"codebook": clusters(Ragged.pack([speech.recordings.rows]), self.size, self.seed, kernels)[0]}
+        everyone = Ragged.pack([speech.recordings.rows])
+        return {"codebook": clusters(everyone, self.size, self.seed, kernels)[0]}
 
     def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> HiddenMarkovModels:
         frames, units = Units.standardise(speech.joined, kernels)
@@ -58,23 +66,31 @@ class HMM(LikelihoodTrainer):
             discrete = self._discrete(symbols, path)
             losses += self.converge(discrete, symbols, partial(self._discrete_step, kernels))
             return replace(discrete, shared=shared)
-        visited = self._by_state(frames, path)
-        # A state that no frame visits starts from the speaker's first frame.
-        starts = visited.offsets[:-1].where(visited.lengths > 0, frames.offsets[:-1].repeat_interleave(self.states))
-        seeds = visited.excerpts(starts, visited.lengths.clamp(min=1))
-        models = self._mixed(speech, path, first_mixtures(seeds, -(-self.size // self.states), self, kernels))
+        models = self._mixed(speech, path, self._first_mixtures(frames, path, kernels))
         squared = speech.with_rows(with_squares(frames.rows))
-        losses += units.restore_losses(self.converge(models, squared, partial(self._mixture_step, kernels)))
+        curve = self.converge(models, squared, partial(self._mixture_step, kernels))
+        losses += units.restore_losses(curve)
         means, variances = units.restore(models.means, models.variances)
         return replace(models, means=means, variances=variances, shared=shared)
 
     def restore(self, stacked: Tensors, shared: Tensors) -> HiddenMarkovModels:
-        return (MixtureHMMs if self.emissions == "mixture" else DiscreteHMMs)(**stacked, shared=shared)
+        kind = MixtureHMMs if self.emissions == "mixture" else DiscreteHMMs
+        return kind(**stacked, shared=shared)
+
+    def _first_mixtures(self, frames: Ragged, path: Tensor, kernels: Kernels) -> Mixtures:
+        """Of all S * K states. A state that no frame visits starts from one frame of its speaker."""
+        by_state = self._by_state(frames, path)
+        speaker_starts = frames.offsets[:-1].repeat_interleave(self.states)
+        starts = by_state.offsets[:-1].where(by_state.lengths > 0, speaker_starts)
+        never_empty = by_state.excerpts(starts, by_state.lengths.clamp(min=1))
+        return first_mixtures(never_empty, math.ceil(self.size / self.states), self, kernels)
 
     def _mixture_step(self, kernels: Kernels, models: MixtureHMMs, squared: Speech) -> tuple[MixtureHMMs, Tensor]:
-        form = (part.unflatten(0, models.start.shape) for part in models.mixtures.linear_form())
-        path, totals = _align(models, squared, kernels.own_log_sum_exp(squared.joined, *form), kernels)
-        frames = squared.joined.with_rows(squared.joined.rows.chunk(2, 1)[1])
+        slopes, biases = (part.unflatten(0, models.start.shape) for part in models.mixtures.linear_form())
+        emissions = kernels.own_log_sum_exp(squared.joined, slopes, biases)
+        path, totals = _align(models, squared, emissions, kernels)
+        _, plain_rows = squared.joined.rows.chunk(2, 1)
+        frames = squared.joined.with_rows(plain_rows)
         mixtures, _ = em_step(models.mixtures, self._by_state(frames, path), self, kernels)
         return self._mixed(squared, path, mixtures), totals
 
@@ -108,12 +124,17 @@ class HMM(LikelihoodTrainer):
 
 def _align(models: HiddenMarkovModels, speech: Speech, emissions: Tensor, kernels: Kernels) -> tuple[Tensor, Tensor]:
     """Each frame's state on its recording's best path, and the sum of each speaker's log-probabilities."""
-    owners = Ragged(emissions, speech.groups).owners
-    chain = models.start.log()[owners], models.transitions.log()[owners]
-    path, totals = kernels.viterbi(speech.recordings.with_rows(emissions), *chain)
-    return path, Ragged(totals.double(), speech.groups).reduce("sum")
+    owners = speech.by_group(emissions).owners
+    log_start = models.start.log()[owners]
+    log_transitions = models.transitions.log()[owners]
+    path, totals = kernels.viterbi(speech.recordings.with_rows(emissions), log_start, log_transitions)
+    return path, speech.by_group(totals.double()).reduce("sum")
 
 
 def _tally(indices: tuple[Tensor, Tensor, Tensor], shape: tuple[int, int, int]) -> Tensor:
+    """How often each triple of indices occurs."""
     flat = (indices[0] * shape[1] + indices[1]) * shape[2] + indices[2]
-    return flat.bincount(minlength=shape[0] * shape[1] * shape[2]).view(shape)
+    return flat.bincount(minlength=math.prod(shape)).view(shape)
+
+
+TRAINERS.add(HMM.name, HMM)

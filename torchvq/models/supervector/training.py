@@ -1,95 +1,145 @@
-"""Fitting what all supervectors share: the whitenings, both backgrounds, and the directions to damp."""
+"""Fitting what all supervectors share: the whitening, both UBMs, and the WCCN and NAP of each.
+
+WCCN is within-class covariance normalisation (Hatch, Kajarekar and Stolcke, 2006), here inside each component.
+A prior is the `centre`, the `whitening` and both UBMs, with the coarse one's full `covariances` (M, d, d).
+"""
+
+import math
 
 import torch
 from torch import Tensor
 
+from torchvq.core.errors import TorchVQError
 from torchvq.core.ragged import Ragged
 from torchvq.core.tensor_file import prefixed, section
 from torchvq.kernels import Kernels
 from torchvq.models.base import Tensors
-from torchvq.models.supervector.extraction import COARSE, FINE, PAIRED, scatters, undamped_parts, whitened
-from torchvq.models.supervector.ubm import adapt_background, start_background
-from torchvq.models.vq.distances import fit_whitening
+from torchvq.models.supervector.extraction import COARSE, FINE, in_ubm_space, parts_before_nap, scatters
+from torchvq.models.supervector.nap import fit_nap
+from torchvq.models.supervector.settings import SupervectorSettings
+from torchvq.models.supervector.ubm import adapt_ubm, thinned, train_ubm
+from torchvq.models.whitening import fit_whitening, whitening_of
 
-# The frames that a component's ready covariance counts for, and those of one that is only a diagonal.
-COVARIANCE_PRIOR, DIAGONAL_PRIOR = 600, 100
-# Local whitenings are fitted on about this many frames.
-LOCAL_FRAMES = 100_000
-# Directions are learned from pieces of this many frames. With few speakers they would be the speakers' own.
-PIECE, SPEAKERS_BEFORE_DIRECTIONS = 400, 12
-# For each part, the most directions, and the variance at which one is damped to 71%.
-DIRECTIONS = {"fine/": (64, 0.002), "coarse/": (32, 0.001)}
-
-
-def fit_prior(speakers: Ragged, seed: int, kernels: Kernels) -> Tensors:
-    """The whitening and both backgrounds."""
-    prior = fit_whitening("mahalanobis", speakers, kernels) | {"centre": speakers.rows.mean(0)}
-    frames = whitened(speakers, prior)
-    coarse = start_background(frames.with_rows(frames.rows[:, :PAIRED]), COARSE, seed, kernels)
-    pieces = whitened(_some_pieces(speakers), prior)
-    coarse["covariances"] = _pooled(pieces, coarse, coarse["variances"].diag_embed(), DIAGONAL_PRIOR, kernels)
-    return prior | prefixed("fine/", start_background(frames, FINE, seed, kernels)) | prefixed("coarse/", coarse)
-
-
-def adapt(speakers: Ragged, prior: Tensors, kernels: Kernels) -> Tensors:
-    """All that `supervectors` needs, from what `fit_prior` gave."""
-    count = len(speakers.rows)
-    sample = whitened(Ragged.pack([speakers.rows[:: -(-count // LOCAL_FRAMES)]]), prior)
-    fine = adapt_background(sample.rows, count, section(prior, "fine/"), kernels)
-    coarse = adapt_background(sample.rows[:, :PAIRED], count, section(prior, "coarse/"), kernels)
-    # Fine components have too few frames in one piece of speech, so they pool the speakers.
-    crowds, pieces = sample.pieces(LOCAL_FRAMES // 4).recordings, whitened(_some_pieces(speakers), prior)
-    fine["local"] = _whitening(_pooled(crowds, fine, fine["variances"].diag_embed(), DIAGONAL_PRIOR, kernels))
-    coarse["local"] = _whitening(_pooled(pieces, coarse, prior["coarse/covariances"], COVARIANCE_PRIOR, kernels))
-    shared = prefixed("fine/", fine) | prefixed("coarse/", coarse)
-    shared |= {name: prior[name] for name in ("centre", "whitening")}
-    return shared | _directions(speakers, shared, kernels)
+FINE_COMPONENTS = 128
+COARSE_COMPONENTS = 16
+# The coarse WCCN and the NAP learn from segments of this many frames.
+SEGMENT_FRAMES = 400
+# Fine components have too few frames in one segment, so their WCCN learns from long ones that mix speakers.
+MIXED_SEGMENT_FRAMES = 25_000
+# Each WCCN is fitted on about this many frames.
+FINE_WCCN_FRAMES = 100_000
+COARSE_WCCN_FRAMES = 50_000
+# Relevance factors, in frames: of a component's ready covariance, and of one that is only a diagonal.
+FULL_RELEVANCE = 600
+DIAGONAL_RELEVANCE = 100
+# With few speakers, the nuisance directions would be the speakers' own.
+SPEAKERS_BEFORE_NAP = 12
+SPEAKERS_PER_DIRECTION = 2
+NAP_RANKS = {FINE: 64, COARSE: 32}
+NAP_HALF_POWER_VARIANCES = {FINE: 0.002, COARSE: 0.001}
 
 
-def _some_pieces(speakers: Ragged) -> Ragged:
-    pieces = speakers.pieces(PIECE).recordings
-    return pieces.select(torch.arange(0, len(pieces), -(-2 * len(pieces.rows) // LOCAL_FRAMES)))
+def fit_prior(speakers: Ragged, seed: int, settings: SupervectorSettings, kernels: Kernels) -> Tensors:
+    """A prior from nothing but these speakers."""
+    space = {"whitening": fit_whitening(speakers, kernels), "centre": speakers.rows.mean(0)}
+    frames = in_ubm_space(speakers, space)
+    leading = frames.with_rows(frames.rows[:, : settings.covariance_features])
+    fine = train_ubm(frames, FINE_COMPONENTS, seed, settings, kernels)
+    coarse = train_ubm(leading, COARSE_COMPONENTS, seed, settings, kernels)
+
+    segments = in_ubm_space(_some_segments(speakers), space)
+    coarse["covariances"] = _within_covariances(segments, coarse, None, settings, kernels)
+    return space | prefixed(FINE, fine) | prefixed(COARSE, coarse)
 
 
-def _pooled(pieces: Ragged, background: Tensors, prior: Tensor, belief: float, kernels: Kernels) -> Tensor:
-    """Each component's covariance within `pieces`, as if `belief` more frames had the `prior`'s."""
-    freedom, scatter = (part.sum(0) for part in scatters(pieces, background, kernels))
-    pooled = (scatter + belief * prior) / (freedom + belief)
+def adapt(speakers: Ragged, prior: Tensors, settings: SupervectorSettings, kernels: Kernels) -> Tensors:
+    """All that `supervectors` needs, by MAP adaptation of a prior to these speakers."""
+    _require_matching(prior, settings)
+    total = len(speakers.rows)
+    sample = in_ubm_space(Ragged.pack([thinned(speakers.rows, FINE_WCCN_FRAMES)]), prior)
+
+    fine = adapt_ubm(section(prior, FINE), sample.rows, total, settings, kernels)
+    mixed_segments = sample.pieces(MIXED_SEGMENT_FRAMES).recordings
+    fine_covariances = _within_covariances(mixed_segments, fine, None, settings, kernels)
+
+    leading = sample.rows[:, : settings.covariance_features]
+    coarse = adapt_ubm(section(prior, COARSE), leading, total, settings, kernels)
+    segments = in_ubm_space(_some_segments(speakers), prior)
+    coarse_covariances = _within_covariances(segments, coarse, prior[COARSE + "covariances"], settings, kernels)
+
+    shared = _shared(prior, _with_wccn(fine, fine_covariances), _with_wccn(coarse, coarse_covariances))
+    return shared | _fit_naps(speakers, shared, settings, kernels)
+
+
+def freeze(prior: Tensors, settings: SupervectorSettings) -> Tensors:
+    """All that `supervectors` needs, from a prior alone: its UBMs as they are, WCCN by their covariances, no NAP."""
+    _require_matching(prior, settings)
+    fine = section(prior, FINE)
+    coarse = section(prior, COARSE)
+    coarse_covariances = coarse.pop("covariances")
+    return _shared(prior, _with_wccn(fine, fine["variances"].diag_embed()), _with_wccn(coarse, coarse_covariances))
+
+
+def _require_matching(prior: Tensors, settings: SupervectorSettings) -> None:
+    modelled = prior[COARSE + "means"].shape[1]
+    if modelled != min(settings.covariance_features, len(prior["centre"])):
+        raise TorchVQError(
+            f"model.covariance_features={settings.covariance_features} does not match the UBM: "
+            f"use {modelled}, or train another UBM"
+        )
+
+
+def _shared(prior: Tensors, fine: Tensors, coarse: Tensors) -> Tensors:
+    space = {"centre": prior["centre"], "whitening": prior["whitening"]}
+    return prefixed(FINE, fine) | prefixed(COARSE, coarse) | space
+
+
+def _with_wccn(ubm: Tensors, covariances: Tensor) -> Tensors:
+    return ubm | {"local": whitening_of(covariances)}
+
+
+def _some_segments(speakers: Ragged) -> Ragged:
+    segments = speakers.pieces(SEGMENT_FRAMES).recordings
+    stride = math.ceil(len(segments.rows) / COARSE_WCCN_FRAMES)
+    return segments.select(torch.arange(0, len(segments), stride))
+
+
+def _within_covariances(
+    segments: Ragged, ubm: Tensors, prior: Tensor | None, settings: SupervectorSettings, kernels: Kernels
+) -> Tensor:
+    """The MAP estimate of each component's covariance within segments, (M, d, d), from `prior` or the UBM's own."""
+    relevance = DIAGONAL_RELEVANCE if prior is None else FULL_RELEVANCE
+    if prior is None:
+        prior = ubm["variances"].diag_embed()
+    freedom, scatter = scatters(segments, ubm, settings, kernels)
+    covariances = (scatter.sum(0) + relevance * prior) / (freedom.sum(0) + relevance)
     # The scatter of a long, steady tone is all rounding, and may be no covariance at all.
-    return pooled.where(torch.linalg.cholesky_ex(pooled).info[:, None, None] == 0, prior)
+    positive_definite = torch.linalg.cholesky_ex(covariances).info == 0
+    return covariances.where(positive_definite[:, None, None], prior)
 
 
-def _whitening(covariances: Tensor) -> Tensor:
-    identity = torch.eye(covariances.shape[1], device=covariances.device)
-    return torch.linalg.solve_triangular(torch.linalg.cholesky(covariances), identity, upper=False).mT.contiguous()
-
-
-def _directions(speakers: Ragged, shared: Tensors, kernels: Kernels) -> Tensors:
-    """The directions in which whole groups of recordings differ: microphone, room, sex, age.
-
-    Damping them lets what is particular to one voice count for more.
-    """
-    room, found = (len(speakers) - SPEAKERS_BEFORE_DIRECTIONS) // 2, Tensors()
-    if room < 1:
+def _fit_naps(speakers: Ragged, shared: Tensors, settings: SupervectorSettings, kernels: Kernels) -> Tensors:
+    """The NAP of each part, if there are speakers enough."""
+    supported_rank = (len(speakers) - SPEAKERS_BEFORE_NAP) // SPEAKERS_PER_DIRECTION
+    if supported_rank < 1:
         return {}
-    pieces, everyone, done = speakers.pieces(PIECE).recordings, Tensors(), 0
-    for parts in undamped_parts(pieces, shared, kernels):
-        everyone = everyone or {prefix: part.new_empty(len(pieces), part.shape[1]) for prefix, part in parts.items()}
+    segments = speakers.pieces(SEGMENT_FRAMES).recordings
+    naps = Tensors()
+    for prefix, vectors in _all_parts(segments, shared, settings, kernels).items():
+        rank = min(NAP_RANKS[prefix], supported_rank)
+        naps |= prefixed(prefix, fit_nap(vectors, rank, NAP_HALF_POWER_VARIANCES[prefix]))
+    return naps
+
+
+def _all_parts(segments: Ragged, shared: Tensors, settings: SupervectorSettings, kernels: Kernels) -> Tensors:
+    """`parts_before_nap` of every segment, filled in place, as joining them would double the memory."""
+    whole = Tensors()
+    start = 0
+    for parts in parts_before_nap(segments, shared, settings, kernels):
+        stop = start + len(parts[FINE])
         for prefix, part in parts.items():
-            everyone[prefix][done : done + len(part)] = part
-        done += len(part)
-    for prefix, (most, damped_variance) in DIRECTIONS.items():
-        vectors, count = everyone[prefix], min(most, room)
-        values, mixes = torch.linalg.eigh(_gram(vectors))
-        values, mixes = values[-count:].clamp(min=1e-9), mixes[:, -count:]
-        damping = 1 - (1 + values / len(vectors) / damped_variance).rsqrt()
-        found |= prefixed(prefix, {"directions": (mixes * values.rsqrt()).T @ vectors, "damping": damping})
-    return found
-
-
-def _gram(vectors: Tensor) -> Tensor:
-    """The lower triangle of their products, which is all that `eigh` reads."""
-    products, step = vectors.new_zeros(len(vectors), len(vectors)), 192
-    for start in range(0, len(vectors), step):
-        products[start:, start : start + step] = vectors[start:] @ vectors[start : start + step].T
-    return products
+            if prefix not in whole:
+                whole[prefix] = part.new_empty(len(segments), part.shape[1])
+            whole[prefix][start:stop] = part
+        start = stop
+    return whole

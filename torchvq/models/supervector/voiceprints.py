@@ -1,94 +1,144 @@
-"""The most accurate model: a supervector and a codebook for each speaker, whose scores are added.
+"""Voiceprints: a GMM supervector and a codebook for each speaker, whose scores are added.
 
 The supervector holds up from one room or microphone to another, and the codebook on short clips.
+
+    score = cosine + codebook_weight * (log(UBM's distortion / speaker's distortion) + allowance) - non-speech penalty
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from torchvq.core.ragged import Speech
+from torchvq.core.errors import require_range
+from torchvq.core.ragged import Ragged, Speech
 from torchvq.kernels import Kernels
-from torchvq.models.base import SpeakerModels, Tensors, Trainer
-from torchvq.models.supervector import training as supervector_training
-from torchvq.models.supervector.extraction import supervectors, whitened
+from torchvq.models.base import TRAINERS, SpeakerModels, Tensors, Trainer
+from torchvq.models.supervector import training
+from torchvq.models.supervector.extraction import FINE, in_ubm_space, supervectors
+from torchvq.models.supervector.settings import SupervectorSettings
 from torchvq.models.vq.codebooks import LBG, Codebooks
 
-CODEBOOK_WEIGHT = 0.4
-# Codebooks take every other frame, which halves their time at little cost in accuracy.
-STEP = 2
-# A codebook of N frames fits any voice worse by about this over the root of N, on a log scale.
-HANDICAP = 1.0
-# Whitened speech lies within this distance of the background, per feature. Tones and beeps lose what they exceed it by.
-SPEECH_DISTANCE = 1.3
-TINY = 1e-3  # Keeps the log of a distance finite.
+LLOYD_STEPS = 4
+# Keeps the log of a distortion finite.
+TINY_DISTORTION = 1e-3
+# Impostors at the same microphone spread this share of the way from zero to the targets' mean score.
+IMPOSTOR_SPREAD = 0.22
+LEAST_TARGET_SCORE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Voiceprints(SpeakerModels):
-    vectors: Tensor  # (S, D)
+    vectors: Tensor  # (S, D), the supervectors
     codewords: Tensor  # (S, M, d)
-    handicaps: Tensor  # (S,)
+    handicaps: Tensor  # (S,), each codebook's allowance for having had little speech
+    settings: Voiceprint
 
     @cached_property
-    def codebooks(self) -> tuple[Codebooks, Codebooks]:
-        """The speakers', and the background's, which tells how hard a trial is for any codebook."""
-        return Codebooks(self.codewords), Codebooks(self.shared["fine/means"][None])
+    def codebooks(self) -> Codebooks:
+        return Codebooks(self.codewords)
+
+    @cached_property
+    def ubm_codebook(self) -> Codebooks:
+        """The fine UBM's means, which tell how hard a probe is for any codebook."""
+        return Codebooks(self.shared[FINE + "means"][None])
 
     def score(self, trials: Speech, kernels: Kernels) -> Tensor:
-        rest, fewer = self._all_but_codebooks(trials, kernels)
-        return _with_codebooks(rest, self.codebooks[0].score(fewer, kernels))
+        frames = self.settings.codebook_frames(trials.joined, self.shared)
+        partial_scores = self._partial_scores(trials.joined, frames, kernels)
+        return self._completed(partial_scores, self.codebooks.score(frames, kernels))
 
     def search(self, trials: Speech, kernels: Kernels, top: int, gains: Tensor) -> Tensor:
-        rest, fewer = self._all_but_codebooks(trials, kernels)
+        frames = self.settings.codebook_frames(trials.joined, self.shared)
+        partial_scores = self._partial_scores(trials.joined, frames, kernels)
         # The score falls as the log of the distortion, so the rest of it ranks speakers as a gain on that would.
-        gains = (rest.amax(1, keepdim=True) - rest).div_(CODEBOOK_WEIGHT).exp_().mul_(gains)
-        return _with_codebooks(rest, self.codebooks[0].search(fewer, kernels, top, gains))
+        shortfalls = partial_scores.amax(1, keepdim=True) - partial_scores
+        gains = shortfalls.div_(self.settings.codebook_weight).exp_().mul_(gains)
+        return self._completed(partial_scores, self.codebooks.search(frames, kernels, top, gains))
 
-    def _all_but_codebooks(self, trials: Speech, kernels: Kernels) -> tuple[Tensor, Speech]:
-        """The (U, S) scores so far, and the frames that the speakers' codebooks have yet to meet."""
-        frames = trials.joined
-        fewer = Speech.ungrouped(whitened(frames.every(STEP), self.shared))
-        usual = -self.codebooks[1].score(fewer, kernels)
-        strangeness = (usual / frames.rows.shape[1] ** 0.5 - SPEECH_DISTANCE).clamp_(min=0)
-        rest = torch.cat([vectors @ self.vectors.T for vectors in supervectors(frames, self.shared, kernels)])
-        return rest.add_(self.handicaps + (usual + TINY).log_(), alpha=CODEBOOK_WEIGHT).sub_(strangeness), fewer
+    def _partial_scores(self, probes: Ragged, codebook_frames: Speech, kernels: Kernels) -> Tensor:
+        """(U, S): every term but the speakers' own distortions, which are the costly one."""
+        batches = supervectors(probes, self.shared, self.settings, kernels)
+        cosines = torch.cat([vectors @ self.vectors.T for vectors in batches])
 
+        ubm_distortions = -self.ubm_codebook.score(codebook_frames, kernels)
+        expected_log_distortions = (ubm_distortions + TINY_DISTORTION).log_() + self.handicaps
 
-def _with_codebooks(rest: Tensor, codebook_scores: Tensor) -> Tensor:
-    return rest.sub_((TINY - codebook_scores).log_(), alpha=CODEBOOK_WEIGHT)
+        distance_per_feature = ubm_distortions / math.sqrt(probes.rows.shape[1])
+        non_speech_penalty = (distance_per_feature - self.settings.speech_distance).clamp_(min=0)
+        return cosines.add_(expected_log_distortions, alpha=self.settings.codebook_weight).sub_(non_speech_penalty)
+
+    def _completed(self, partial_scores: Tensor, codebook_scores: Tensor) -> Tensor:
+        log_distortions = (TINY_DISTORTION - codebook_scores).log_()
+        return partial_scores.sub_(log_distortions, alpha=self.settings.codebook_weight)
 
 
 @dataclass(frozen=True)
-class Voiceprint(Trainer):
-    name, loss = "voiceprint", LBG.loss
-    cohort_share = 0.6  # Less than others need, as scores are already relative to the background.
+class Voiceprint(Trainer, SupervectorSettings):
+    """The columns of frames must run from broad to fine: see `SupervectorSettings`, which has more settings.
+
+    codebook_weight: of the log ratio of distortions, beside the supervectors' cosine.
+    codebook_stride: codebooks take one frame in this many. Two halves their time at little cost in accuracy.
+    codebook_allowance: a codebook of N frames fits any voice worse by about this over the root of N, on a log scale.
+    speech_distance: whitened speech is this near the UBM, per feature. Tones and beeps lose what they exceed it by.
+    """
+
+    name = "voiceprint"
+    loss = LBG.loss
+    cohort_share = 0.6  # Less than others need, as scores are already relative to the UBM.
 
     size: int = 64
+    _: KW_ONLY
+    codebook_weight: float = 0.4
+    codebook_stride: int = 2
+    codebook_allowance: float = 1.0
+    speech_distance: float = 1.3
+
+    def __post_init__(self) -> None:
+        Trainer.__post_init__(self)
+        SupervectorSettings.__post_init__(self)
+        # Fast search takes exp(difference of cosines / weight), which a lower weight would overflow.
+        require_range("model.codebook_weight", self.codebook_weight, 0.05, 100)
+        require_range("model.codebook_stride", self.codebook_stride, 1, 100)
+        require_range("model.codebook_allowance", self.codebook_allowance, 0, 10)
+        require_range("model.speech_distance", self.speech_distance, 0, 1000)
+
+    def fit_prior(self, speech: Speech, kernels: Kernels) -> Tensors:
+        """The whitening and both UBMs, from these speakers alone."""
+        return training.fit_prior(speech.joined, self.seed, self, kernels)
 
     def fit_shared(self, speech: Speech, kernels: Kernels) -> Tensors:
         return self.adapt_shared(self.fit_prior(speech, kernels), speech, kernels)
 
-    def fit_prior(self, speech: Speech, kernels: Kernels) -> Tensors:
-        return supervector_training.fit_prior(speech.joined, self.seed, kernels)
-
     def adapt_shared(self, prior: Tensors, speech: Speech, kernels: Kernels) -> Tensors:
-        return supervector_training.adapt(speech.joined, prior, kernels)
+        return training.adapt(speech.joined, prior, self, kernels)
+
+    def frozen_shared(self, prior: Tensors, kernels: Kernels) -> Tensors:
+        """Shared parts from a prior alone, so that no speaker's model or score depends on who else is enrolled."""
+        return training.freeze(prior, self)
 
     def guess_strangers(self, own_mean: Tensor, own_spread: Tensor) -> tuple[Tensor, Tensor]:
-        """Zero is an average voice. Strangers at the same microphone spread a fifth of the way from there."""
-        return torch.zeros_like(own_mean), 0.22 * own_mean.clamp(min=0.1)
+        """Zero is the score of an average voice."""
+        return torch.zeros_like(own_mean), IMPOSTOR_SPREAD * own_mean.clamp(min=LEAST_TARGET_SCORE)
 
     def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> Voiceprints:
         frames = speech.joined
-        vectors = torch.cat([*supervectors(frames, shared, kernels)])
-        fewer = whitened(frames.every(STEP), shared)
-        codebooks = LBG(self.size, iterations=4).fit(Speech.ungrouped(fewer), {}, kernels, losses)
-        return Voiceprints(vectors, codebooks.codewords, HANDICAP * frames.lengths.to(vectors).rsqrt(), shared=shared)
+        vectors = torch.cat([*supervectors(frames, shared, self, kernels)])
+        lbg = LBG(self.size, iterations=LLOYD_STEPS)
+        codebooks = lbg.fit(self.codebook_frames(frames, shared), {}, kernels, losses)
+        allowances = self.codebook_allowance * frames.lengths.to(vectors).rsqrt()
+        return Voiceprints(vectors, codebooks.codewords, allowances, self, shared=shared)
 
     def restore(self, stacked: Tensors, shared: Tensors) -> Voiceprints:
-        return Voiceprints(**stacked, shared=shared)
+        return Voiceprints(**stacked, settings=self, shared=shared)
+
+    def codebook_frames(self, frames: Ragged, shared: Tensors) -> Speech:
+        """The frames that codebooks are trained on, or scored on."""
+        return Speech.ungrouped(in_ubm_space(frames.every(self.codebook_stride), shared))
+
+
+TRAINERS.add(Voiceprint.name, Voiceprint)

@@ -1,4 +1,4 @@
-"""Vector quantization: a speaker is a codebook, and a trial's score is minus its mean distortion."""
+"""Vector quantization: a speaker is a codebook, and a probe scores minus its mean distortion (Soong et al., 1985)."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from torch import Tensor
 
 from torchvq.core import limits
 from torchvq.core.errors import require_choice, require_range
-from torchvq.core.ragged import Speech
+from torchvq.core.ragged import Ragged, Speech
 from torchvq.kernels import Kernels
 from torchvq.kernels.precision import Origin
-from torchvq.models.base import SpeakerModels, Tensors, Trainer
-from torchvq.models.vq.distances import DISTANCES, fit_whitening, whiten
+from torchvq.models.base import TRAINERS, SpeakerModels, Tensors, Trainer
+from torchvq.models.vq.distances import DISTANCES, fit_distance, in_codebook_space
 from torchvq.models.vq.lloyd import Lloyd
 
 
@@ -30,16 +30,21 @@ class Codebooks(SpeakerModels):
         return Origin.of(self.codewords)
 
     def score(self, trials: Speech, kernels: Kernels) -> Tensor:
-        frames = whiten(trials.joined, self.shared)
+        frames = in_codebook_space(trials.joined, self.shared)
         distortions = kernels.distances(frames.rows, frames.offsets, self.codewords, self.origin, self.cityblock)
-        return distortions.div_(-frames.lengths.to(distortions)[:, None])
+        return _scores(distortions, frames)
 
     def search(self, trials: Speech, kernels: Kernels, top: int, gains: Tensor) -> Tensor:
         if self.cityblock:
             return self.score(trials, kernels)
-        frames = whiten(trials.joined, self.shared)
+        frames = in_codebook_space(trials.joined, self.shared)
         distortions = kernels.best_distances(frames, self.codewords, self.origin, top, gains)
-        return distortions.div_(-frames.lengths.to(distortions)[:, None])
+        return _scores(distortions, frames)
+
+
+def _scores(distortions: Tensor, frames: Ragged) -> Tensor:
+    """Minus the mean per frame of summed distortions (U, S), in place."""
+    return distortions.div_(-frames.lengths.to(distortions)[:, None])
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class CodebookTrainer(Trainer):
     def codewords(self, lloyd: Lloyd) -> Tensor: ...
 
     def fit_shared(self, speech: Speech, kernels: Kernels) -> Tensors:
-        return fit_whitening(self.distance, speech.joined, kernels)
+        return fit_distance(self.distance, speech.joined, kernels)
 
     def fit(self, speech: Speech, shared: Tensors, kernels: Kernels, losses: list[Tensor]) -> Codebooks:
         lloyd = self._lloyd(speech, shared, kernels)
@@ -73,11 +78,13 @@ class CodebookTrainer(Trainer):
         return Codebooks(stacked["codewords"], self.distance == "cityblock", shared=shared)
 
     def _lloyd(self, speech: Speech, shared: Tensors, kernels: Kernels) -> Lloyd:
-        return Lloyd(whiten(speech.joined, shared), kernels, self.iterations, self.tolerance)
+        return Lloyd(in_codebook_space(speech.joined, shared), kernels, self.iterations, self.tolerance)
 
 
 @dataclass(frozen=True)
 class LBG(CodebookTrainer):
+    """Splitting, as in Linde, Buzo and Gray (1980). `iterations` is for each split."""
+
     name = "lbg"
 
     def codewords(self, lloyd: Lloyd) -> Tensor:
@@ -91,6 +98,8 @@ class LBG(CodebookTrainer):
 
 @dataclass(frozen=True)
 class KMeans(CodebookTrainer):
+    """Lloyd's algorithm (1982), from k-means++ (Arthur and Vassilvitskii, 2007) or from random frames."""
+
     name = "kmeans"
 
     iterations: int = 100
@@ -103,3 +112,7 @@ class KMeans(CodebookTrainer):
 
     def codewords(self, lloyd: Lloyd) -> Tensor:
         return lloyd.kmeans(self.size, self.start, self.seed)
+
+
+TRAINERS.add(LBG.name, LBG)
+TRAINERS.add(KMeans.name, KMeans)

@@ -1,30 +1,23 @@
-"""The distances of codebooks. Weighted Euclidean and Mahalanobis are Euclidean after a linear map of the frames."""
-
-import torch
+"""The distances of codebooks. Weighted Euclidean and Mahalanobis are Euclidean after a whitening of the frames."""
 
 from torchvq.core.ragged import Ragged
 from torchvq.kernels import Kernels
 from torchvq.models.base import Tensors
+from torchvq.models.whitening import fit_whitening, whiten
 
 DISTANCES = ("euclidean", "cityblock", "weighted", "mahalanobis")
-# Added to every variance, as a share of their mean, so that a constant or repeated feature has a finite weight.
-RIDGE = 1e-6
 
 
-def fit_whitening(distance: str, speakers: Ragged, kernels: Kernels) -> Tensors:
-    """The (d, d) map that `distance` needs, if any, from the covariance within speakers, pooled over them."""
+def fit_distance(distance: str, speakers: Ragged, kernels: Kernels) -> Tensors:
+    """The shared `whitening` (d, d), if `distance` needs one."""
     if distance not in ("weighted", "mahalanobis"):
         return {}
-    centred = (speakers.rows - kernels.moments(speakers)[0][speakers.owners]).double()
-    covariance = centred.T @ centred / len(centred)
-    if distance == "weighted":
-        covariance = covariance.diagonal().diag()
-    covariance.diagonal().add_(RIDGE * float(covariance.diagonal().mean()) or 1.0)
-    return {"whitening": torch.linalg.cholesky(covariance).inverse().T.float().contiguous()}
+    return {"whitening": fit_whitening(speakers, kernels, diagonal=distance == "weighted")}
 
 
-def whiten(frames: Ragged, shared: Tensors) -> Ragged:
+def in_codebook_space(frames: Ragged, shared: Tensors) -> Ragged:
+    """The frames as codewords see them, given what `fit_distance` gave."""
     if "whitening" not in shared:
         return frames
     # In float64, as a float32 product rounds by the batch's shape.
-    return frames.with_rows((frames.rows.double() @ shared["whitening"].double()).float())
+    return whiten(frames, shared["whitening"].double())

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torchvq.core.errors import TorchVQError, require_range
+from torchvq.core.isolation import isolated
 from torchvq.core.ragged import Ragged
 from torchvq.kernels import choose_kernels
 from torchvq.kernels.precision import Origin
@@ -47,6 +48,7 @@ def _lloyd(frames: Frames, settings: LBG | KMeans, backend: str) -> Lloyd:
     return Lloyd(packed, choose_kernels(packed.rows.device, backend), settings.iterations, settings.tolerance)
 
 
+@isolated()
 def lbg(
     frames: Frames,
     size: int,
@@ -60,6 +62,7 @@ def lbg(
     return deque(_lloyd(frames, settings, backend).lbg(size), maxlen=1)[0]
 
 
+@isolated()
 def kmeans(
     frames: Frames,
     size: int,
@@ -83,6 +86,7 @@ def kmeans(
     return lloyd.kmeans(size, start, seed)
 
 
+@isolated()
 def distortion(frames: Frames, codebooks: Tensor, *, backend: str = "auto") -> Tensor:
     """The sum of Euclidean distances from each sequence's frames to each speaker's nearest codewords.
 
@@ -93,6 +97,7 @@ def distortion(frames: Frames, codebooks: Tensor, *, backend: str = "auto") -> T
     return kernels.distances(packed.rows, packed.offsets, codebooks, Origin.of(codebooks))
 
 
+@isolated()
 def best_speakers(frames: Frames, codebooks: Tensor, top: int = 1, *, backend: str = "auto") -> tuple[Tensor, Tensor]:
     """The `top` least distortions of each sequence, and whose they are: both (U, top), best first.
 

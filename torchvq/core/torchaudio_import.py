@@ -1,6 +1,7 @@
 """torchaudio, importable beside any build of torch.
 
-Its Linux wheels link CUDA, so beside a CPU-only torch their compiled part fails to load. We use none of it.
+Its Linux wheels link one version of CUDA. Beside a CPU-only torch their compiled part fails to load, and beside a torch
+for another version it refuses to. We use none of it.
 """
 
 import sys
@@ -8,7 +9,7 @@ from types import ModuleType
 
 try:
     import torchaudio
-except OSError:
+except (OSError, RuntimeError):
     for name in [name for name in sys.modules if name.partition(".")[0] == "torchaudio"]:
         del sys.modules[name]
     extension = sys.modules["torchaudio._extension"] = ModuleType("torchaudio._extension")

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchvq.core.ragged import Ragged, spans
-from torchvq.core.threads import parallel_map
+from torchvq.core.threads import parallel_map, thread_count
 from torchvq.kernels.cpu import chains as cpu_chains
 from torchvq.kernels.cpu import features as cpu_features
 from torchvq.kernels.cpu import lloyd as cpu_lloyd
@@ -43,7 +43,7 @@ def _array(tensor: Tensor) -> NDArray:
 
 def _task_count(work: int) -> int:
     """Several tasks a thread, so that a slow thread delays little."""
-    return max(1, min(4 * torch.get_num_threads(), work // SMALLEST_TASK), work // LARGEST_TASK)
+    return max(1, min(4 * thread_count(), work // SMALLEST_TASK), work // LARGEST_TASK)
 
 
 def _runs(count: int, tasks: int) -> list[tuple[int, int]]:

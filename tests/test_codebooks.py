@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import torchvq
 from support import random
 from torchvq.core.ragged import Ragged
+from torchvq.kernels import choose_kernels
 from torchvq.models.vq.lloyd import Lloyd
 
 TRAINERS = {
@@ -72,7 +73,7 @@ def test_empty_cells_are_repaired(backend):
 
 def test_no_step_raises_the_distortion_and_seeds_differ():
     frames = random(0, 3, 500, 5)
-    lloyd = Lloyd(Ragged.pack(frames), torchvq.kernels.choose_kernels(frames.device), 30, 0)
+    lloyd = Lloyd(Ragged.pack(frames), choose_kernels(frames.device), 30, 0)
     lloyd.kmeans(20, "random", 0)
     assert len(lloyd.losses) > 5 and (torch.stack(lloyd.losses).diff(dim=0) <= 1e-6).all()
     assert not torch.equal(torchvq.kmeans(frames, 20, seed=0), torchvq.kmeans(frames, 20, seed=1))
@@ -101,6 +102,16 @@ def test_scale_does_not_matter(train, scale):
 def test_bad_arguments_are_refused(call):
     with pytest.raises(torchvq.TorchVQError):
         call()
+
+
+def test_a_new_kind_of_model_is_one_new_file(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from torchvq.models.base import TRAINERS, Trainer\n"
+        "class Mine(Trainer): name = 'mine'\n"
+        "TRAINERS.add(Mine.name, Mine)\n"
+    )
+    program = "import sys, torchvq.models as m; m.__path__.append(sys.argv[1]); print(m.TRAINERS['mine'].__name__)"
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True).strip() == "Mine"
 
 
 def test_the_library_loads_nothing_of_the_application():

@@ -18,7 +18,7 @@ from torchvq.kernels import choose_kernels
 from torchvq.models import HMM
 from torchvq.models.gmm import mixtures
 from torchvq.models.gmm.mixtures import GMM, Mixtures, em_step
-from torchvq.models.gmm.statistics import floored_shares
+from torchvq.models.gmm.statistics import Gaussians, Statistics, floored_shares, m_step
 from torchvq.models.hmm import chains as hmm
 from torchvq.models.hmm.chains import DiscreteHMMs, MixtureHMMs
 
@@ -45,7 +45,8 @@ def test_em_and_scores_agree_with_scikit_learn(backend, monkeypatch):
     monkeypatch.setattr(mixtures, "PIECE_FRAMES", 128)
     frames = [random(u, n, 5) + 2 * random(u + 5, 3, 5)[torch.arange(n) % 3] for u, n in enumerate([400, 90])]
     first = Mixtures(torch.full((2, 3), 1 / 3), torch.stack([x[:3] for x in frames]), torch.ones(2, 3, 5))
-    ours, packed = first.to(device), Ragged.pack([x.to(device) for x in frames])
+    ours = first.to(device)
+    packed = Ragged.pack([x.to(device) for x in frames])
     for _ in range(6):
         ours, totals = em_step(ours, packed, GMM(**LOW_FLOORS), kernels)
     moved = Mixtures(ours.weights, ours.means + 500, ours.variances)  # Scores must survive a large offset.
@@ -59,6 +60,22 @@ def test_em_and_scores_agree_with_scikit_learn(backend, monkeypatch):
             assert found[s].cpu().numpy() == pytest.approx(expected, abs=1e-4)
         assert float(totals[s]) / len(x) == pytest.approx(theirs.lower_bound_, rel=1e-5)
         assert scores[:, s].tolist() == pytest.approx([theirs.score(y.double()) for y in frames], rel=1e-4)
+
+
+def test_a_map_step_is_maximum_likelihood_on_the_frames_and_the_priors_own():
+    heard = [random(0, 30, 3) + 2, random(1, 0, 3)]  # The second component hears nothing.
+    earlier = [random(2, 10, 3), random(3, 40, 3) * 2]
+
+    def gaussians_of(cells):
+        counts = torch.tensor([len(x) for x in cells])
+        variances, means = zip(*(torch.var_mean(x, 0, correction=0) for x in cells))
+        return Gaussians(counts / counts.sum(), torch.stack(means), torch.stack(variances))
+
+    prior = gaussians_of(earlier)
+    sums = torch.stack([torch.cat([x.square(), x], 1).sum(0) for x in heard])
+    statistics = Statistics(torch.tensor([30.0, 0]), sums).with_prior(prior, relevance=50)
+    expected = gaussians_of([torch.cat(both) for both in zip(heard, earlier)])
+    assert_close(m_step(statistics, prior, variance_floor=0, weight_floor=0), expected)
 
 
 @pytest.mark.parametrize("discrete", [False, True])
@@ -78,10 +95,8 @@ def test_scores_and_paths_agree_with_hmmlearn(backend, discrete):
             theirs.weights_, theirs.means_, theirs.covars_ = own["weights"], own["means"], own["variances"]
             x = torch.cat(recordings).double().numpy()
         assert float(scores[u, s]) == pytest.approx(theirs.score(x, list(map(len, recordings))) / len(x), rel=1e-5)
-        (states, total), (best, path) = (
-            models.to(device).decode(recordings[0], s),
-            theirs.decode(x[: len(recordings[0])]),
-        )
+        states, total = models.to(device).decode(recordings[0], s)
+        best, path = theirs.decode(x[: len(recordings[0])])
         assert states.tolist() == path.tolist() and total == pytest.approx(best, rel=1e-5)
 
 
@@ -104,7 +119,8 @@ def test_scoring_in_chunks_changes_nothing(discrete, monkeypatch):
 )
 def test_training_never_gets_worse_and_ignores_the_rest_of_the_batch(make, lengths, size, scale, floor):
     speech = speech_of([[random(n + s, n, 3).cumsum(0) * scale + 9 for n in own] for s, own in enumerate(lengths)])
-    trainer, losses = make(size, iterations=8, tolerance=0, variance_floor=floor, weight_floor=floor), []
+    trainer = make(size, iterations=8, tolerance=0, variance_floor=floor, weight_floor=floor)
+    losses = []
     shared = trainer.fit_shared(speech, CPU)
     models = trainer.fit(speech, shared, CPU, losses)
     assert (torch.stack(losses).diff(dim=0) <= 1e-4).all()
@@ -119,9 +135,11 @@ def test_training_never_gets_worse_and_ignores_the_rest_of_the_batch(make, lengt
 @each_trainer
 def test_back_ends_train_alike_and_report_the_true_likelihood(backend, make):
     kernels, device = backend
-    truth, trainer = random_hmms(2, 2, 1, 3), make(4, iterations=3, tolerance=0)
+    truth = random_hmms(2, 2, 1, 3)
+    trainer = make(4, iterations=3, tolerance=0)
     speakers = [[truth.sample(n, s, n)[0] * 7 for n in (60, 3, 40)] for s in range(2)]
-    speech, losses = speech_of(speakers), []
+    speech = speech_of(speakers)
+    losses = []
     shared = trainer.fit_shared(speech, CPU)
     models = trainer.fit(speech_of(speakers, device), {k: v.to(device) for k, v in shared.items()}, kernels, [])
     assert_close(models.to("cpu").stacked, trainer.fit(speech, shared, CPU, []).stacked, rtol=1e-3, atol=1e-3)
@@ -129,12 +147,13 @@ def test_back_ends_train_alike_and_report_the_true_likelihood(backend, make):
     if isinstance(models, Mixtures):
         expected = models.score(speech_of(speakers, device), kernels).diagonal().tolist()
     else:
-        expected = [sum(models.decode(x, s)[1] for x in own) / 103 for s, own in enumerate(speakers)]
+        expected = [sum(models.decode(x, s)[1] for x in own) / sum(map(len, own)) for s, own in enumerate(speakers)]
     assert (-losses[-1]).tolist() == pytest.approx(expected, rel=1e-4)
 
 
 def separate_states():
-    start, transitions = [0.7, 0.2, 0.1], [[0.8, 0.15, 0.05], [0.1, 0.6, 0.3], [0.4, 0.1, 0.5]]
+    start = [0.7, 0.2, 0.1]
+    transitions = [[0.8, 0.15, 0.05], [0.1, 0.6, 0.3], [0.4, 0.1, 0.5]]
     means = torch.tensor([[0.0, 0], [5, 5], [40, 40], [45, 45], [80, 80], [85, 85]]).view(1, 3, 2, 2)
     weights = torch.tensor([[[0.3, 0.7], [0.5, 0.5], [0.8, 0.2]]])
     variances = torch.linspace(0.5, 1.5, 12).view_as(means)
@@ -157,7 +176,8 @@ def test_an_hmm_refitted_on_its_samples_recovers_its_parameters():
 
 def test_a_discrete_hmm_refitted_on_its_samples_recovers_its_parameters():
     mixed = separate_states()
-    weights, codebook = torch.block_diag(*mixed.weights[0])[None], mixed.means.view(6, 2)
+    weights = torch.block_diag(*mixed.weights[0])[None]
+    codebook = mixed.means.view(6, 2)
     truth = DiscreteHMMs(mixed.start, mixed.transitions, weights, shared={"codebook": codebook})
     fitted = HMM(6, states=3, emissions="discrete", **LOW_FLOORS).fit_recordings([[truth.sample(20_000)[0]]])
     codewords = fitted.shared["codebook"][:, 0].argsort()
@@ -179,7 +199,8 @@ def test_a_mixture_refitted_on_its_samples_recovers_its_parameters():
 
 @given(st.lists(st.integers(0, 50), min_size=2, max_size=6).filter(any), st.sampled_from([0.01, 0.5, 0.9]))
 def test_floored_shares_are_the_constrained_maximum(counts, floor):
-    counts, size = torch.tensor(counts).double(), len(counts)
+    counts = torch.tensor(counts).double()
+    size = len(counts)
     divisor = scipy.optimize.brentq(lambda z: float((counts / z).clamp(min=floor / size).sum()) - 1, 1e-3, 1e6)
     assert_close(floored_shares(counts, floor), (counts / divisor).clamp(min=floor / size).float())
 
@@ -210,8 +231,9 @@ def test_a_wrong_setting_is_refused(command, arguments):
     command("train", *f"model={arguments}".split()).refused(arguments.split()[1])
 
 
-@pytest.mark.parametrize("model", ["gmm", "hmm"])
-def test_accuracy_on_real_speech(command, data, model):
+@pytest.mark.parametrize(("model", "documented"), [("gmm", 663), ("hmm", 653)])
+def test_accuracy_on_real_speech(command, data, model, documented):
     command("train", f"model={model}", "data=folder", f"data.root={data}/speechocean", "run=run").succeeded()
     command("evaluate", "run=run").succeeded()
-    assert metrics_of("run")["accuracy"] >= 0.85 and metrics_of("run")["trials"] == 750
+    assert metrics_of("run")["trials"] == 750
+    assert metrics_of("run")["correct"] >= documented - 8  # Another machine's rounding tips a few close calls.

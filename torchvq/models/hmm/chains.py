@@ -14,9 +14,10 @@ import torch
 from torch import Generator, Tensor
 
 from torchvq.core.errors import TorchVQError, require_range
+from torchvq.core.memory import workspace
 from torchvq.core.ragged import Ragged, Speech, offsets_of, spans
 from torchvq.kernels import Kernels, choose_kernels
-from torchvq.kernels.reference import Cells, with_squares, workspace
+from torchvq.kernels.reference import Cells, with_squares
 from torchvq.models.base import SpeakerModels
 from torchvq.models.gmm.mixtures import LOG_ZERO, PIECE_FRAMES, Mixtures
 

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from torchvq.core.memory import workspace
 from torchvq.core.ragged import Ragged
 from torchvq.core.tensor_file import section
 from torchvq.kernels import Kernels
-from torchvq.kernels.reference import workspace
 from torchvq.models.base import Tensors
 from torchvq.models.gmm.statistics import EMPTY_COUNT
 from torchvq.models.supervector.nap import apply_nap_

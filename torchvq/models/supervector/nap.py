@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from torchvq.core.threads import all_torch_threads
 from torchvq.models.base import Tensors
 
 LEAST_EIGENVALUE = 1e-9
@@ -20,9 +21,10 @@ def fit_nap(supervectors: Tensor, rank: int, half_power_variance: float) -> Tens
     A direction whose variance is `half_power_variance` keeps half of it.
     """
     # N is far less than D, so the principal components come from the (N, N) Gram matrix.
-    eigenvalues, eigenvectors = torch.linalg.eigh(_lower_gram(supervectors))
-    eigenvalues = eigenvalues[-rank:].clamp(min=LEAST_EIGENVALUE)
-    directions = (eigenvectors[:, -rank:] * eigenvalues.rsqrt()).T @ supervectors
+    with all_torch_threads():
+        eigenvalues, eigenvectors = torch.linalg.eigh(_lower_gram(supervectors))
+        eigenvalues = eigenvalues[-rank:].clamp(min=LEAST_EIGENVALUE)
+        directions = (eigenvectors[:, -rank:] * eigenvalues.rsqrt()).T @ supervectors
     variances = eigenvalues / len(supervectors)
     kept_shares = (1 + variances / half_power_variance).rsqrt()
     return {"directions": directions, "damping": 1 - kept_shares}

@@ -1,23 +1,24 @@
-"""Running trials against a roster, and counting the outcome."""
+"""Running trials against enrolled speakers, and counting the outcome."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import torch
 
 from torchvq.core.errors import TorchVQError, UnusableAudio
-from torchvq.core.ragged import Speech, offsets_of
+from torchvq.core.ragged import offsets_of
 from torchvq.core.timing import Stopwatch
+from torchvq.core.workers import ALONE, Workers
 from torchvq.corpora.corpus import Trial
 from torchvq.evaluation import metrics
-from torchvq.features.extraction import Extracted
-from torchvq.gallery.roster import Roster
-from torchvq.kernels import Compute
+from torchvq.features.extraction import Extracted, Extractor, plan_batches
+from torchvq.features.streams import Features
+from torchvq.gallery.contents import Contents
+from torchvq.systems.base import probes_at_once
 
 
 @dataclass
@@ -33,19 +34,18 @@ class Outcome:
 class Evaluation:
     """Feed it batches of trials with `add`. Trials that hold an enrolled recording go to `leaked`, uncounted."""
 
-    def __init__(self, roster: Roster, compute: Compute, stopwatch: Stopwatch) -> None:
-        self.roster, self.compute, self.stopwatch = roster, compute, stopwatch
-        self.places = {name: place for place, name in enumerate(roster.names)}
-        self.enrolled_digests = set(roster.kept.digests.tolist())
+    def __init__(self, contents: Contents, stopwatch: Stopwatch) -> None:
+        self.contents = contents
+        self.stopwatch = stopwatch
+        self.places = {name: place for place, name in enumerate(contents.names)}
+        self.enrolled_digests = set(contents.speakers.digests.tolist())
         self.outcomes: list[Outcome] = []
         self.leaked: list[Trial] = []
         self.detection = metrics.Detection()
-        # The first call loads or compiles kernels, which is no part of an identification's time.
-        with stopwatch.stage("warm-up"):
-            roster.score(roster.kept.for_training(slice(0, 1), compute.device).shortened(20), compute)
 
     def add(self, trials: Sequence[Trial], batch: Extracted) -> None:
-        groups, usable = offsets_of([len(trial.sources) for trial in trials]), {}
+        groups = offsets_of([len(trial.sources) for trial in trials])
+        usable = {}
         digests = batch.digests.tolist()
         for index, (trial, first) in enumerate(zip(trials, groups.tolist())):
             own = slice(first, first + len(trial.sources))
@@ -57,28 +57,25 @@ class Evaluation:
             if not errors:
                 usable[index] = self.outcomes[-1]
         if usable:
-            for indices in torch.tensor(list(usable)).split(self.roster.trials_at_once):
-                self._score(Speech(batch.frames, groups).select(indices), [usable[i] for i in indices.tolist()])
+            for indices in torch.tensor(list(usable)).split(probes_at_once(len(self.places))):
+                self._score(batch.features.grouped(groups).select(indices), [usable[i] for i in indices.tolist()])
 
-    def _score(self, speech: Speech, outcomes: list[Outcome]) -> None:
+    def _score(self, probes: Features, outcomes: list[Outcome]) -> None:
+        if "warm-up" not in self.stopwatch.seconds:
+            # The first call loads or compiles kernels, which is no part of an identification's time.
+            with self.stopwatch.stage("warm-up"):
+                self.contents.scorer.score(probes.select(slice(0, 1)))
         with self.stopwatch.stage("scoring"):
-            scores = self.roster.score(speech, self.compute)
+            scores = self.contents.scorer.score(probes)
             best = scores.max(1)
         truth = torch.tensor([self.places.get(o.trial.speaker, -1) for o in outcomes], device=scores.device)
         self.detection.add(scores, truth[:, None] == torch.arange(scores.shape[1], device=scores.device))
         truth = truth.clamp(min=0)
         rows = zip(outcomes, best.indices.tolist(), best.values.tolist(), metrics.ranks(scores, truth).tolist())
         for outcome, place, score, rank in rows:
-            outcome.predicted, outcome.score = self.roster.names[place], score
+            outcome.predicted = self.contents.names[place]
+            outcome.score = score
             outcome.rank = rank if outcome.enrolled else None
-
-    def gather(self) -> None:
-        """Take in the trials of the team's other processes. Times add up, so a trial's is still one process's."""
-        parts = self.compute.team.gather((self.outcomes, self.leaked, self.detection.counts, self.stopwatch.seconds))
-        outcomes, leaked, counts, seconds = zip(*parts)
-        self.outcomes, self.leaked = list(chain(*outcomes)), list(chain(*leaked))
-        self.detection.counts = torch.stack(counts).sum(0)
-        self.stopwatch.seconds.update(sum(map(Counter, seconds), Counter()))
 
     @property
     def closed_set(self) -> list[Outcome]:
@@ -102,7 +99,8 @@ class Evaluation:
                 "every test recording was also enrolled" if self.leaked else "no test file is of an enrolled speaker"
             )
             raise TorchVQError(f"nothing to evaluate: {cause}; give other test data with data.root=PATH")
-        correct, scored = sum(o.rank == 1 for o in trials), sum(not o.errors for o in self.outcomes)
+        correct = sum(o.rank == 1 for o in trials)
+        scored = sum(not o.errors for o in self.outcomes)
         return {
             "accuracy": correct / len(trials),
             "correct": correct,
@@ -118,7 +116,8 @@ class Evaluation:
 
     def open_set(self, threshold: float) -> dict[str, float | None]:
         """What calibrated scores add. A rate with no trials to measure it on is None."""
-        known, both = self.closed_set, self.detection.has_both
+        known = self.closed_set
+        both = self.detection.has_both
         strangers = [o.score >= threshold for o in self.outcomes if not o.enrolled and o.score is not None]
         named = [o.rank == 1 for o in known if o.score is not None and o.score >= threshold]
         return {
@@ -128,3 +127,25 @@ class Evaluation:
             "named_wrong": (len(named) - sum(named)) / len(known),
             "strangers_named": sum(strangers) / len(strangers) if strangers else None,
         }
+
+
+def evaluate(contents: Contents, trials: Sequence[Trial], extractor: Extractor, workers: Workers = ALONE) -> Evaluation:
+    """Workers share the batches. Their times add up, so a trial's is still that of one worker."""
+    stopwatch = extractor.stopwatch
+    plan = plan_batches([trial.sources for trial in trials])
+
+    def run(worker: int) -> tuple[list[Outcome], list[Trial], torch.Tensor, Counter]:
+        own = Evaluation(contents, stopwatch)
+        for span in plan[len(plan) * worker // workers.count : len(plan) * (worker + 1) // workers.count]:
+            own.add(trials[span], extractor([source for trial in trials[span] for source in trial.sources]))
+        return own.outcomes, own.leaked, own.detection.counts, Counter(stopwatch.seconds)
+
+    evaluation = Evaluation(contents, stopwatch)
+    seconds = Counter[str]()
+    for outcomes, leaked, counts, spent in workers.map(run, range(workers.count)):
+        evaluation.outcomes += outcomes
+        evaluation.leaked += leaked
+        evaluation.detection.counts += counts
+        seconds += spent
+    stopwatch.seconds.update(seconds)
+    return evaluation

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,24 +17,34 @@ from torch import Tensor
 from torchvq.core import tensor_file
 
 SUFFIX = ".features"
+# What every feature stands on, under the package.
+FEATURE_CODE = ("audio/*.py", "features/**/*.py", "kernels/**/*.py", "core/ragged.py", "corpora/synthetic.py")
+LIBRARIES = ("av", "numpy", "soundfile", "soxr", "torch", "torchaudio")
+# A scratch folder of this age was left by a killed process.
+ABANDONED_SECONDS = 3600
 
 
 @cache
-def _code_fingerprint() -> bytes:
-    """Our source and the libraries' versions, so that editing a feature or upgrading a decoder misses."""
+def _code_fingerprint(classes: tuple[type, ...]) -> bytes:
+    """Editing a feature, or the module of one of these classes, or upgrading a decoder, must miss."""
     package = Path(__file__).parents[1]
-    libraries = [version(name).encode() for name in ("av", "numpy", "soundfile", "soxr", "torch", "torchaudio")]
-    return hashlib.sha256(b"\0".join([*libraries, *map(Path.read_bytes, sorted(package.rglob("*.py")))])).digest()
+    files = [path for pattern in FEATURE_CODE for path in sorted(package.glob(pattern))]
+    files += [Path(file) for kind in classes if (file := getattr(sys.modules[kind.__module__], "__file__", None))]
+    versions = [version(name).encode() for name in LIBRARIES]
+    return hashlib.sha256(b"\0".join([*versions, *map(Path.read_bytes, files)])).digest()
 
 
 class FeatureCache:
     """Holds at most `limit` bytes, dropping the entries used longest ago. Its failures only cost time."""
 
     def __init__(self, folder: Path, limit: int) -> None:
-        self.folder, self.limit = folder, limit
+        self.folder = folder
+        self.limit = limit
 
-    def key(self, settings: object, fingerprints: Iterable[bytes]) -> str:
-        return hashlib.sha256(b"".join([_code_fingerprint(), repr(settings).encode(), *fingerprints])).hexdigest()
+    def key(self, settings: tuple[object, ...], fingerprints: Iterable[bytes]) -> str:
+        """A class among the `settings`, or the class of one, counts with its module's code."""
+        code = _code_fingerprint(tuple(part if isinstance(part, type) else type(part) for part in settings))
+        return hashlib.sha256(b"".join([code, repr(settings).encode(), *fingerprints])).hexdigest()
 
     def get(self, key: str) -> tuple[dict[str, Tensor], dict] | None:
         path = self.folder / (key + SUFFIX)
@@ -58,5 +69,5 @@ class FeatureCache:
                 if used > self.limit:
                     path.unlink()
             for scratch in self.folder.glob(f".*{SUFFIX}.partial-*"):
-                if scratch.stat().st_mtime < time.time() - 3600:  # Left by a killed process.
+                if scratch.stat().st_mtime < time.time() - ABANDONED_SECONDS:
                     shutil.rmtree(scratch)

@@ -1,9 +1,10 @@
-"""Sources to frames, in batches of bounded size: decoded on threads, transformed together, and cached."""
+"""Sources to features, in batches of bounded size: decoded on threads, extracted together, and cached."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -13,27 +14,62 @@ from torchvq.audio import Sound, Source
 from torchvq.core import limits
 from torchvq.core.errors import UnusableAudio
 from torchvq.core.ragged import Ragged, offsets_of, spans
+from torchvq.core.tensor_file import prefixed, section
 from torchvq.core.threads import parallel_map
 from torchvq.core.timing import Stopwatch
 from torchvq.features.cache import FeatureCache
-from torchvq.features.frontend import FrontEnd
+from torchvq.features.streams import Features
+from torchvq.kernels import Compute
 
 # Stored bytes in one batch: about four minutes of FLAC. The arrays of a larger one are slow to allocate.
 BATCH_BYTES = 4 << 20
+# What a source counts for beside its bytes, so that a batch of empty files is bounded too.
+SOURCE_BYTES = 4096
+
+
+class Extracts(Protocol):
+    """What extraction needs of a system."""
+
+    compute: Compute
+
+    @property
+    def sample_rate(self) -> int: ...
+
+    @property
+    def extraction_settings(self) -> tuple[object, ...]: ...
+
+    def extract(self, waveforms: Sequence[Tensor]) -> Features: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Extracted:
-    """One entry for each source of a batch. An unusable source has a cause, and no frames."""
+    """One entry for each source of a batch. An unusable source has a cause, and its features mean nothing."""
 
-    frames: Ragged
+    features: Features
     digests: Tensor
     causes: list[str | None]
 
+    @staticmethod
+    def concatenate(batches: Sequence[Extracted]) -> Extracted:
+        return Extracted(
+            Features.concatenate([batch.features for batch in batches]),
+            torch.cat([batch.digests for batch in batches]),
+            [cause for batch in batches for cause in batch.causes],
+        )
 
-def plan_batches(groups: Sequence[Sequence[Source]]) -> Iterator[slice]:
+    @property
+    def usable(self) -> Tensor:
+        """The indices of the sources that have no cause."""
+        return torch.tensor([index for index, cause in enumerate(self.causes) if not cause], dtype=torch.int64)
+
+    def errors(self, sources: Sequence[Source]) -> list[UnusableAudio]:
+        return [UnusableAudio(str(source), cause) for source, cause in zip(sources, self.causes) if cause]
+
+
+def plan_batches(groups: Sequence[Sequence[Source]]) -> list[slice]:
     """Runs of whole groups, such as the files of one trial, that fit in a batch."""
-    return spans(offsets_of([sum(source.stored_bytes() + 4096 for source in group) for group in groups]), BATCH_BYTES)
+    sizes = [sum(source.stored_bytes() + SOURCE_BYTES for source in group) for group in groups]
+    return list(spans(offsets_of(sizes), BATCH_BYTES))
 
 
 def decode_all(sources: Sequence[Source], rate: int, channel: int | None = None) -> list[Sound | str]:
@@ -48,68 +84,66 @@ def decode_all(sources: Sequence[Source], rate: int, channel: int | None = None)
     return parallel_map(attempt, sources)
 
 
-def transform_all(sounds: Sequence[Sound | str], frontend: FrontEnd) -> Extracted:
-    frames = frontend([torch.zeros(0) if isinstance(s, str) else torch.from_numpy(s.samples) for s in sounds])
-    enough = frames.lengths >= limits.LEAST_SPEECH_SECONDS * frontend.settings.frames_per_second
-    too_little = f"has under {limits.LEAST_SPEECH_SECONDS} s of speech; use a longer recording"
-    causes = [s if isinstance(s, str) else None if good else too_little for s, good in zip(sounds, enough.tolist())]
-    if not enough.all():
-        frames = frames.filter(enough.to(frontend.compute.device)[frames.owners])
-    return Extracted(frames, torch.tensor([0 if isinstance(s, str) else s.digest for s in sounds]), causes)
+def extract_all(sounds: Sequence[Sound | str], system: Extracts) -> Extracted:
+    waveforms = [torch.zeros(0) if isinstance(sound, str) else torch.from_numpy(sound.samples) for sound in sounds]
+    features = system.extract(waveforms)
+    digests = torch.tensor([0 if isinstance(sound, str) else sound.digest for sound in sounds])
+    return Extracted(features, digests, list(map(_cause, sounds, features.seconds.tolist())))
+
+
+def _cause(sound: Sound | str, seconds: float) -> str | None:
+    if isinstance(sound, str):
+        return sound
+    if seconds < limits.LEAST_SPEECH_SECONDS:
+        return f"has under {limits.LEAST_SPEECH_SECONDS} s of speech; use a longer recording of a voice"
+    return None
 
 
 class Extractor:
-    """`progress` is told the number of sources done, after each batch."""
+    """Called on one batch of sources at a time. `progress` is then told their number."""
 
     def __init__(
         self,
-        frontend: FrontEnd,
+        system: Extracts,
         channel: int | None = None,
         cache: FeatureCache | None = None,
         stopwatch: Stopwatch | None = None,
         progress: Callable[[int], object] = lambda count: None,
     ) -> None:
-        self.frontend, self.channel, self.cache, self.progress = frontend, channel, cache, progress
-        self.stopwatch = stopwatch or Stopwatch(frontend.compute.device)
-
-    def batches(self, groups: Sequence[Sequence[Source]]) -> Iterator[tuple[slice, Extracted]]:
-        """Runs of `groups`, each with the frames of all its sources in order. A team's processes share the runs."""
-        plan = list(plan_batches(groups))
-        for span in plan[self.frontend.compute.team.share(len(plan))]:
-            yield span, self([source for group in groups[span] for source in group])
+        self.system = system
+        self.channel = channel
+        self.cache = cache
+        self.stopwatch = stopwatch or Stopwatch(system.compute.device)
+        self.progress = progress
 
     def __call__(self, sources: Sequence[Source]) -> Extracted:
-        """One batch."""
         batch = self._compute(sources) if self.cache is None else self._through(self.cache, sources)
         self.progress(len(sources))
         return batch
 
     def _compute(self, sources: Sequence[Source]) -> Extracted:
         with self.stopwatch.stage("decoding"):
-            sounds = decode_all(sources, self.frontend.settings.sample_rate, self.channel)
+            sounds = decode_all(sources, self.system.sample_rate, self.channel)
         with self.stopwatch.stage("features"):
-            return transform_all(sounds, self.frontend)
+            return extract_all(sounds, self.system)
 
     def _through(self, cache: FeatureCache, sources: Sequence[Source]) -> Extracted:
-        frontend = self.frontend
-
-        def current_key() -> str:
-            settings = (frontend.settings, frontend.compute.device.type, frontend.compute.backend, self.channel)
-            return cache.key(settings, parallel_map(_fingerprint, sources))
-
         with self.stopwatch.stage("cache"):
-            entry = cache.get(key := current_key())
+            key = self._key(cache, sources)
+            entry = cache.get(key)
         if entry:
-            tensors, notes = entry
-            frames = Ragged(tensors["frames"].to(frontend.compute.device), tensors["offsets"])
-            return Extracted(frames, tensors["digests"], notes["causes"])
+            return _from_entry(*entry, self.system.compute.device)
         made = self._compute(sources)
         with self.stopwatch.stage("cache"):
-            if key == current_key():  # Otherwise a file changed while we read it.
-                tensors = {"frames": made.frames.rows, "offsets": made.frames.offsets, "digests": made.digests}
-                cache.put(key, tensors, {"causes": made.causes})
+            if key == self._key(cache, sources):  # Otherwise a file changed while we read it.
+                cache.put(key, *_as_entry(made))
                 cache.trim()
         return made
+
+    def _key(self, cache: FeatureCache, sources: Sequence[Source]) -> str:
+        compute = self.system.compute
+        settings = (*self.system.extraction_settings, compute.device.type, compute.backend, self.channel)
+        return cache.key(settings, parallel_map(_fingerprint, sources))
 
 
 def _fingerprint(source: Source) -> bytes:
@@ -117,3 +151,17 @@ def _fingerprint(source: Source) -> bytes:
         return source.fingerprint()
     except (OSError, UnusableAudio) as error:
         return repr(error).encode()
+
+
+def _as_entry(batch: Extracted) -> tuple[dict[str, Tensor], dict]:
+    streams = batch.features.streams
+    tensors = {"seconds": batch.features.seconds, "digests": batch.digests}
+    tensors |= prefixed("rows/", {name: stream.rows for name, stream in streams.items()})
+    tensors |= prefixed("offsets/", {name: stream.offsets.clone() for name, stream in streams.items()})
+    return tensors, {"causes": batch.causes}
+
+
+def _from_entry(tensors: dict[str, Tensor], notes: dict, device: torch.device) -> Extracted:
+    offsets = section(tensors, "offsets/")
+    streams = {name: Ragged(rows, offsets[name]) for name, rows in section(tensors, "rows/").items()}
+    return Extracted(Features.of(streams, tensors["seconds"]).to(device), tensors["digests"], notes["causes"])

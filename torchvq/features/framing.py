@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torchvq.core import limits
 from torchvq.core.errors import TorchVQError, require_range
 from torchvq.core.ragged import Ragged, offsets_of, ranges
+from torchvq.core.isolation import isolated
 from torchvq.kernels import Kernels, choose_kernels
 
 
@@ -23,14 +24,16 @@ class Framing(nn.Module):
         require_range("sample_rate", sample_rate, limits.LOWEST_RATE, limits.HIGHEST_RATE)
         require_range("frame_ms", frame_ms, 5, limits.FRAME_MS)
         require_range("hop_ms", hop_ms, 1, limits.FRAME_MS)
-        self.length, self.hop = round(sample_rate * frame_ms / 1000), round(sample_rate * hop_ms / 1000)
+        self.length = round(sample_rate * frame_ms / 1000)
+        self.hop = round(sample_rate * hop_ms / 1000)
         self.register_buffer("window", torch.hamming_window(self.length, periodic=False), persistent=False)
 
     def join(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, Ragged, Tensor]:
         """The waveforms end to end, where each one's frames start in that (in hops), and the frames' energies."""
         samples = torch.tensor([len(waveform) for waveform in waveforms])
         # Each starts on a multiple of the hop, so that one strided view frames them all.
-        gaps, zeros = (-samples % self.hop).tolist(), waveforms[0].new_zeros(max(self.length, self.hop))
+        gaps = (-samples % self.hop).tolist()
+        zeros = waveforms[0].new_zeros(max(self.length, self.hop))
         parts = [part for waveform, gap in zip(waveforms, gaps) for part in (waveform, zeros[:gap])]
         joined = torch.cat([*parts, zeros]).to(self.window.device)
         counts = ((samples - self.length) // self.hop + 1).clamp(min=0)
@@ -50,7 +53,9 @@ class FrameTransform(nn.Module):
 
     def __init__(self, width: int, sample_rate: int, frame_ms: float, hop_ms: float, backend: str) -> None:
         super().__init__()
-        self.width, self.sample_rate, self.framing = width, sample_rate, Framing(sample_rate, frame_ms, hop_ms)
+        self.width = width
+        self.sample_rate = sample_rate
+        self.framing = Framing(sample_rate, frame_ms, hop_ms)
         self.backend = backend
 
     @property
@@ -61,10 +66,13 @@ class FrameTransform(nn.Module):
         """Windowed frames (N, samples) -> (N, width)."""
         raise NotImplementedError
 
+    @isolated()
     def forward(self, waveform: Tensor) -> Tensor:
         """(..., samples) -> (..., width, frames), as in torchaudio. Silent frames are kept, and no gradient is."""
-        framing, (*leading, samples) = self.framing, waveform.shape
-        window, count = framing.window, max(0, (samples - framing.length) // framing.hop + 1)
+        framing = self.framing
+        *leading, samples = waveform.shape
+        window = framing.window
+        count = max(0, (samples - framing.length) // framing.hop + 1)
         if waveform.device != window.device:
             raise TorchVQError(f"the waveform is on {waveform.device}: move the module there with .to()")
         if not count or not waveform.numel():

@@ -16,34 +16,29 @@ from torchvq import audio as audio_input
 from torchvq.audio import Source
 from torchvq.core import limits
 from torchvq.core.errors import TorchVQError, UnusableAudio, require_count
-from torchvq.core.ragged import Speech
+from torchvq.core.isolation import isolated
 from torchvq.corpora import note_lookalikes
-from torchvq.diarization.timeline import find_turns
-from torchvq.features.extraction import Extractor
-from torchvq.features.frontend import FeatureSettings, frontend_of
+from torchvq.features.extraction import Extractor, plan_batches
+from torchvq.features.streams import Features
 from torchvq.gallery import inputs
+from torchvq.gallery.choices import Choices
+from torchvq.gallery.contents import Contents
 from torchvq.gallery.inputs import Audio
-from torchvq.gallery.kept import collect
-from torchvq.gallery.likeness import alike_names
 from torchvq.gallery.results import Candidate, Enrollment, Identification, Speaker, Turn, Verification
-from torchvq.gallery.roster import Roster
 from torchvq.gallery.shelf import Shelf
 from torchvq.kernels import Compute
+from torchvq.systems.base import System, probes_at_once
 from torchvq.systems.calibration import FALSE_ACCEPT, threshold
-from torchvq.systems.recipe import Choices
+from torchvq.systems.enrollment import read_speakers, train
 
 # Told, after each batch, the number of recordings in it and the number in all.
 Progress = Callable[[int, int], object]
-
-if hasattr(os, "register_at_fork"):
-    # Torch's threads do not survive a fork, and a child would wait for them for ever.
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class Gallery:
     """Enrolled speakers, in the file at `path` or, without one, in memory. Threads may share it.
 
-    Every change is saved at once, and the first enrollment creates the file. `recipe` ("best" or "paper"),
+    Every change is saved at once, and the first enrollment creates the file. `recipe` (see `docs/method.md`),
     `model` and `codebook` shape a new gallery; an existing one keeps its own. `false_accept` is the share of
     strangers who may get a name: by default the gallery's own, at first 0.05. An enrollment stores it.
     `exhaustive` turns off the fast search of large galleries.
@@ -51,6 +46,7 @@ class Gallery:
     Audio is a path, or an array or tensor with its `rate`. `channel` counts from 1; by default all are mixed.
     """
 
+    @isolated()
     def __init__(
         self,
         path: str | os.PathLike | None = None,
@@ -61,14 +57,18 @@ class Gallery:
         false_accept: float | None = None,
         exhaustive: bool = False,
         device: str | torch.device = "auto",
+        backend: str = "auto",
     ) -> None:
         if false_accept is not None:
             threshold(false_accept)
-        self._choices, self._false_accept = Choices(recipe, model, codebook), false_accept
-        self._compute, self._exhaustive = Compute.choose(device), exhaustive
-        self._shelf = Shelf(path, self._compute.device)
-        self._choices.resolve(roster.recipe if (roster := self._shelf.read()) else None)
+        self._choices = Choices(recipe, model, codebook)
+        self._false_accept = false_accept
+        self._exhaustive = exhaustive
+        self._compute = Compute.choose(device, backend)
+        self._shelf = Shelf(path, self._compute)
+        self._choices.check(contents.system.recipe if (contents := self._shelf.read()) else None)
 
+    @isolated()
     def enroll(
         self,
         audio: Audio | Iterable[Audio],
@@ -79,36 +79,37 @@ class Gallery:
         progress: Progress | None = None,
     ) -> Enrollment:
         """Add recordings of `speaker`, new or known; or, with no `speaker`, a folder that has a folder for each."""
-        recordings, skipped = inputs.labelled(audio, speaker, rate), builtins.list[UnusableAudio]()
+        recordings = inputs.labelled(audio, speaker, rate)
         with self._shelf.changing() as old:
-            recipe = self._choices.resolve(old.recipe if old else None)
-            extractor = self._extractor(recipe.feature, channel, len(recordings), progress)
-            heard = collect(recordings, extractor, recipe.kept_frames, skipped.append)
-            if not heard.names:
+            self._choices.check(old.system.recipe if old else None)
+            system = old.system if old else self._choices.for_new().build(self._compute)
+            new, skipped = read_speakers(recordings, _extractor(system, channel, len(recordings), progress))
+            if not new.names:
                 more = f" (nor can {len(skipped) - 1} more be used)" if len(skipped) > 1 else ""
                 raise UnusableAudio(skipped[0].source, skipped[0].cause + more)
-            new = heard.unknown_to(old.kept) if old else heard
             if old is None:
-                roster = Roster.fit(recipe, new, self._compute, self._false_accept or FALSE_ACCEPT)
+                contents = Contents(system, new, train(system, new), FALSE_ACCEPT)
             else:
-                roster = old.extended(new, self._compute) if new.names else old
-            if self._false_accept not in (None, roster.false_accept):
-                roster = replace(roster, false_accept=self._false_accept)
-            if roster is not old:
-                self._shelf.write(roster)
-        if old is None or roster.names != old.names:
-            note_lookalikes(set(roster.names))
-        named, changed = {recording.speaker for recording in recordings}, set(new.names)
-        places = torch.tensor([i for i, name in enumerate(roster.names) if name in changed], dtype=torch.int64)
+                known = set(zip(old.speakers.owners, old.speakers.digests.tolist()))
+                new = new.filter([entry not in known for entry in zip(new.owners, new.digests.tolist())])
+                contents = old.extended(new) if new.names else old
+            if self._false_accept not in (None, contents.false_accept):
+                contents = replace(contents, false_accept=self._false_accept)
+            if contents is not old:
+                self._shelf.write(contents)
+        if old is None or contents.names != old.names:
+            note_lookalikes(set(contents.names))
+        named = {recording.speaker for recording in recordings}
         return Enrollment(
-            speakers=[entry for entry in _speakers(roster) if entry.name in named],
+            speakers=[entry for entry in _speakers(contents) if entry.name in named],
             added=len(new.digests),
             repeated=len(recordings) - len(skipped) - len(new.digests),
             skipped=skipped,
-            left_out=sorted(named - set(roster.names)),
-            alike=alike_names(roster, places, self._compute) if changed else [],
+            left_out=sorted(named - set(contents.names)),
+            alike=_alike(contents, set(new.names)) if new.names else [],
         )
 
+    @isolated()
     def identify(
         self, audio: Audio, *, rate: int | None = None, top: int = 3, channel: int | None = None
     ) -> Identification:
@@ -118,6 +119,7 @@ class Gallery:
             raise answer
         return answer
 
+    @isolated()
     def identify_all(
         self,
         audio: Audio | Iterable[Audio],
@@ -130,103 +132,125 @@ class Gallery:
         """Recordings and folders, in batches and in order. An unusable one yields its error, and the rest go on."""
         return self._identify(self._enrolled(), inputs.all_sources(audio, rate), top, channel, progress)
 
+    @isolated()
     def verify(
         self, speaker: str, audio: Audio, *, rate: int | None = None, channel: int | None = None
     ) -> Verification:
         """Whether the recording is of `speaker`: that is, whether `identify` would give this name."""
-        roster = self._enrolled()
-        name, limit = self._known(roster, speaker), self._threshold(roster)
-        (scores,) = self._scores(roster, [inputs.one_source(audio, rate)], None, channel, None)
+        contents = self._enrolled()
+        name = self._known(contents, speaker)
+        limit = self._threshold(contents)
+        (scores,) = self._scores(contents, [inputs.one_source(audio, rate)], None, channel, None)
         if isinstance(scores, UnusableAudio):
             raise scores
-        score = float(scores[roster.names.index(name)])
+        score = float(scores[contents.names.index(name)])
         return Verification(name, score >= max(limit, float(scores.max())), score, limit)
 
+    @isolated()
     def timeline(self, audio: Audio, *, rate: int | None = None, channel: int | None = None) -> builtins.list[Turn]:
         """Who spoke when, in a recording of any length. Silence lies between the turns."""
-        roster, source = self._enrolled(), inputs.one_source(audio, rate)
-        blocks = audio_input.stream(source, roster.recipe.feature.sample_rate, inputs.as_channel(channel))
-        turns = find_turns(blocks, roster, frontend_of(roster.recipe.feature, self._compute), self._threshold(roster))
+        from torchvq.diarization.timeline import find_turns
+
+        contents = self._enrolled()
+        source = inputs.one_source(audio, rate)
+        blocks = audio_input.stream(source, contents.system.sample_rate, inputs.as_channel(channel))
+        found = find_turns(blocks, contents.system, contents.scorer, contents.names, self._threshold(contents))
+        turns = [Turn(*turn) for turn in found]
         if not turns:
             raise UnusableAudio(str(source), "holds no speech; check the recording and its channel")
         return turns
 
+    @isolated()
     def list(self) -> builtins.list[Speaker]:
         """In the order of their names."""
-        roster = self._shelf.read_existing() if self._shelf.path else self._shelf.read()
-        return _speakers(roster) if roster else []
+        contents = self._shelf.read_existing() if self._shelf.path else self._shelf.read()
+        return _speakers(contents) if contents else []
 
+    @isolated()
     def remove(self, *speakers: str) -> None:
         """Delete these speakers' models, and all that was kept or learned from their recordings."""
         self._shelf.read_existing()  # A mistyped path gets no folder or lock.
         with self._shelf.changing():
-            roster = self._shelf.read_existing()
-            if names := {self._known(roster, speaker) for speaker in speakers}:
-                self._shelf.write(roster.without(names, self._compute))
+            contents = self._shelf.read_existing()
+            if names := {self._known(contents, speaker) for speaker in speakers}:
+                self._shelf.write(contents.without(names))
 
+    @isolated()
     def save(self, path: str | os.PathLike) -> None:
         """Write a copy to a new file."""
-        roster, copy = self._shelf.read_existing(), Shelf(path, self._compute.device)
+        contents = self._shelf.read_existing()
+        copy = Shelf(path, self._compute)
         with copy.changing() as existing:
             if existing:
                 raise TorchVQError(f"{path}: is already a gallery; choose another name, or delete it first")
-            copy.write(roster)
+            copy.write(contents)
 
-    def _enrolled(self) -> Roster:
-        roster = self._shelf.read_existing()
-        if not roster.names:
+    def _enrolled(self) -> Contents:
+        contents = self._shelf.read_existing()
+        if not contents.names:
             raise TorchVQError(f"{self._shelf}: has no speakers; enroll some first")
-        return roster
+        return contents
 
-    def _known(self, roster: Roster, speaker: str) -> str:
-        if (name := inputs.as_name(speaker)) not in roster.names:
-            folded = {known.casefold(): known for known in roster.names}
+    def _known(self, contents: Contents, speaker: str) -> str:
+        if (name := inputs.as_name(speaker)) not in contents.names:
+            folded = {known.casefold(): known for known in contents.names}
             close = difflib.get_close_matches(name.casefold(), folded, 1)
             hint = f"did you mean {folded[close[0]]}?" if close else "`list` shows who is there"
             hint = "that is a file, so check the order of the arguments" if os.path.isfile(name) else hint
             raise TorchVQError(f"{self._shelf}: has no speaker {name}; {hint}")
         return name
 
-    def _threshold(self, roster: Roster) -> float:
-        return threshold(self._false_accept or roster.false_accept)
-
-    def _extractor(
-        self, settings: FeatureSettings, channel: int | None, total: int, progress: Progress | None
-    ) -> Extractor:
-        frontend = frontend_of(settings, self._compute)
-        return Extractor(frontend, inputs.as_channel(channel), progress=lambda done: progress and progress(done, total))
+    def _threshold(self, contents: Contents) -> float:
+        return contents.system.threshold(self._false_accept or contents.false_accept)
 
     def _scores(
-        self, roster: Roster, sources: Sequence[Source], top: int | None, channel: int | None, progress: Progress | None
+        self, contents: Contents, sources: Sequence[Source], top: int | None, channel: int | None, progress: Progress | None
     ) -> Iterator[Tensor | UnusableAudio]:
         """Each source's (S,) scores. With `top`, only that many of the best need be exact."""
-        extractor = self._extractor(roster.recipe.feature, channel, len(sources), progress)
-        for span, batch in extractor.batches([[source] for source in sources]):
-            usable = batch.frames.lengths.nonzero()[:, 0].split(roster.trials_at_once)
-            speech = (Speech.ungrouped(batch.frames.select(some)) for some in usable)
-            rows = (row for some in speech for row in roster.score(some, self._compute, top).cpu())
+        extractor = _extractor(contents.system, channel, len(sources), progress)
+        for span in plan_batches([[source] for source in sources]):
+            with isolated():
+                batch = extractor(sources[span])
+            usable = batch.usable.split(probes_at_once(len(contents.names)))
+            rows = (row for some in usable for row in _score(contents, batch.features.select(some), top))
             for source, cause in zip(sources[span], batch.causes):
                 yield UnusableAudio(str(source), cause) if cause else next(rows)
 
     def _identify(
-        self, roster: Roster, sources: Sequence[Source], top: int, channel: int | None, progress: Progress | None
+        self, contents: Contents, sources: Sequence[Source], top: int, channel: int | None, progress: Progress | None
     ) -> Iterator[Identification | UnusableAudio]:
         require_count("top", top, limits.SPEAKERS)
-        limit = self._threshold(roster)
+        limit = self._threshold(contents)
 
         def answer(source: Source, scores: Tensor | UnusableAudio) -> Identification | UnusableAudio:
             if isinstance(scores, UnusableAudio):
                 return scores
             values, places = scores.topk(min(top, len(scores)))
-            candidates = [Candidate(roster.names[i], score) for i, score in zip(places.tolist(), values.tolist())]
+            candidates = [Candidate(contents.names[i], score) for i, score in zip(places.tolist(), values.tolist())]
             best = candidates[0]
             return Identification(str(source), best.speaker if best.score >= limit else None, candidates, limit)
 
-        rows = self._scores(roster, sources, None if self._exhaustive else top, channel, progress)
+        rows = self._scores(contents, sources, None if self._exhaustive else top, channel, progress)
         return starmap(answer, zip(sources, rows, strict=True))
 
 
-def _speakers(roster: Roster) -> list[Speaker]:
-    heard = roster.kept.speech.by_group(roster.kept.heard.double())
-    seconds = (heard.reduce("sum") / roster.recipe.feature.frames_per_second).tolist() if roster.names else []
-    return [Speaker(*entry) for entry in zip(roster.names, seconds, heard.lengths.tolist())]
+def _extractor(system: System, channel: int | None, total: int, progress: Progress | None) -> Extractor:
+    return Extractor(system, inputs.as_channel(channel), progress=lambda done: progress and progress(done, total))
+
+
+@isolated()
+def _score(contents: Contents, probes: Features, top: int | None) -> Tensor:
+    return contents.scorer.score(probes, top).cpu()
+
+
+def _speakers(contents: Contents) -> list[Speaker]:
+    features = contents.speakers.features
+    return [Speaker(*entry) for entry in zip(contents.names, features.group_seconds.tolist(), features.groups.diff().tolist())]
+
+
+def _alike(contents: Contents, changed: set[str]) -> list[tuple[str, str]]:
+    names = contents.names
+    places = torch.tensor([place for place, name in enumerate(names) if name in changed])
+    pairs = {pair for pair in contents.speakers.shared_recordings() if not changed.isdisjoint(pair)}
+    pairs |= {(names[min(pair)], names[max(pair)]) for pair in contents.system.alike(contents.enrolled, places)}
+    return sorted(pairs)

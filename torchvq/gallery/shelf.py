@@ -10,21 +10,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import torch
-
 from torchvq.core.errors import TorchVQError
 from torchvq.core.files import scratch_prefix
-from torchvq.gallery import storage
+from torchvq.gallery import store
+from torchvq.kernels import Compute
 from torchvq.gallery.inputs import as_path
-from torchvq.gallery.roster import Roster
+from torchvq.gallery.contents import Contents
 
 
 class Shelf:
-    """Readers never wait for a change: they get the whole roster from before it, or from after."""
+    """Readers never wait for a change: they get the whole contents from before it, or from after."""
 
-    def __init__(self, path: str | os.PathLike | None, device: torch.device) -> None:
-        self.typed, self.device, self.path = path, device, None if path is None else _gallery_file(path)
-        self._held: tuple[object, Roster | None] = (None, None)
+    def __init__(self, path: str | os.PathLike | None, compute: Compute) -> None:
+        self.typed = path
+        self.compute = compute
+        self.path = None if path is None else _gallery_file(path)
+        self._held: tuple[object, Contents | None] = (None, None)
         self._changing = threading.Lock()
 
     def __str__(self) -> str:
@@ -32,7 +33,7 @@ class Shelf:
 
     def __reduce__(self) -> tuple:
         """For worker processes, which read the file themselves."""
-        return Shelf, (self.path, self.device), None if self.path else {"_held": self._held}
+        return Shelf, (self.path, self.compute), None if self.path else {"_held": self._held}
 
     def _stamp(self) -> object:
         try:
@@ -43,26 +44,26 @@ class Shelf:
             raise TorchVQError(f"{self}: cannot be read ({error.strerror}); check the path and access") from None
         return status and (status.st_ino, status.st_mtime_ns, status.st_size)
 
-    def read(self) -> Roster | None:
+    def read(self) -> Contents | None:
         while True:
-            (known, roster), stamp = self._held, self._stamp()
+            (known, contents), stamp = self._held, self._stamp()
             if stamp == known or self.path is None:
-                return roster
+                return contents
             try:
-                self._held = (stamp, storage.load(self.path, self.device) if stamp else None)
+                self._held = (stamp, store.read_all(self.path, self.compute) if stamp else None)
             except TorchVQError:
                 if self._stamp() == stamp:  # Otherwise it was replaced while we read it.
                     raise
 
-    def read_existing(self) -> Roster:
-        if (roster := self.read()) is None:
+    def read_existing(self) -> Contents:
+        if (contents := self.read()) is None:
             absent = "does not exist; check the path, or" if self.path else "has no speakers;"
             raise TorchVQError(f"{self}: {absent} enroll some speakers first")
-        return roster
+        return contents
 
     @contextmanager
-    def changing(self) -> Iterator[Roster | None]:
-        """The latest roster, which nobody else can change until the block ends."""
+    def changing(self) -> Iterator[Contents | None]:
+        """The latest contents, which nobody else can change until the block ends."""
         with self._changing, ExitStack() as locks:
             if self.path is not None:
                 try:
@@ -71,17 +72,17 @@ class Shelf:
                     raise TorchVQError(f"{self}: cannot be changed ({error.strerror}); check its folder") from None
             yield self.read()
 
-    def write(self, roster: Roster) -> None:
+    def write(self, contents: Contents) -> None:
         if self.path is not None:
-            storage.save(roster, self.path)
-        self._held = (self._stamp(), roster)
+            store.write_new(self.path, contents)
+        self._held = (self._stamp(), contents)
 
 
 def _gallery_file(typed: str | os.PathLike) -> Path:
     path = os.path.realpath(as_path(typed))  # A link stays a link to the new file.
     if re.search("[\ud800-\udfff]", path):
         raise TorchVQError(f"{typed}: is not valid UTF-8; rename the gallery or its folder")
-    if os.path.isfile(in_run := Path(path, storage.IN_A_RUN)):
+    if os.path.isfile(in_run := store.run_gallery(Path(path))):
         return in_run
     if os.path.isdir(path) or os.fspath(typed).endswith(("/", os.sep)):
         raise TorchVQError(f"{typed}: is a folder, not a gallery; name a file first, such as voices.safetensors")

@@ -1,30 +1,74 @@
-"""A recipe is everything that decides how recordings become models."""
+"""A recipe is every setting that decides how recordings become scores. A gallery or run stores its own."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
-from torchvq.core import limits
-from torchvq.core.errors import TorchVQError, require_choice, require_count, require_range
-from torchvq.features.frontend import WIDEBAND, FeatureSettings
+from torchvq.core.errors import TorchVQError, require_choice, require_range
+from torchvq.core.registry import Registry
+from torchvq.features.base import FEATURES, FeatureSettings
+from torchvq.features.wideband import WidebandSettings
+from torchvq.kernels import Compute
 from torchvq.models import TRAINERS, Trainer
-from torchvq.models.supervector.voiceprints import Voiceprint
-from torchvq.models.vq.codebooks import LBG
+from torchvq.systems import ubm
+from torchvq.systems.calibration import CalibrationSettings
+
+if TYPE_CHECKING:
+    from torchvq.systems.base import System
+
+BEST = "best"
+LEAST_KEPT_SECONDS = 5
+MOST_KEPT_SECONDS = 1_000_000
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(ABC):
+    name: str
     feature: FeatureSettings
     model: Trainer
     kept_seconds: float  # Speech kept for each speaker, and so the most that a model is trained on.
+    ubm: str = "auto"  # The shipped UBM that a voiceprint starts from, or "none" to train one from scratch.
+    calibration: CalibrationSettings = field(default_factory=CalibrationSettings)
 
     def __post_init__(self) -> None:
-        require_range("kept_seconds", self.kept_seconds, 5, 1_000_000)
+        require_range("kept_seconds", self.kept_seconds, LEAST_KEPT_SECONDS, MOST_KEPT_SECONDS)
+        require_choice("ubm", self.ubm, ("auto", ubm.SHIPPED, "none"))
+
+    @abstractmethod
+    def build(self, compute: Compute) -> System: ...
 
     @property
     def kept_frames(self) -> int:
         return round(self.kept_seconds * self.feature.frames_per_second)
+
+    def with_feature(self, name: str) -> Self:
+        """With another feature, at this recipe's settings for it."""
+        return self if name == self.feature.name else replace(self, feature=FEATURES.choose(name))
+
+    def resolved(self) -> Self:
+        """With `ubm` settled, as it is stored."""
+        if self.ubm == "none" or not ubm.is_used_by(self.model):
+            return replace(self, ubm="none")
+        misfit = ubm.misfit(self.feature)
+        if misfit and self.ubm != "auto":
+            raise TorchVQError(f"ubm={self.ubm} was not trained for {misfit}: leave that out, or use ubm=none")
+        if misfit and isinstance(self.feature, WidebandSettings):
+            message = "the shipped UBM does not fit %s, so one is trained from scratch; compare such runs at ubm=none"
+            logging.getLogger(__name__).warning(message, misfit)
+        return replace(self, ubm="none" if misfit else ubm.SHIPPED)
+
+    def summary(self) -> dict[str, Any]:
+        """How reports describe it."""
+        return {
+            "recipe": self.name,
+            "feature": self.feature.name,
+            "width": self.feature.width,
+            "model": self.model.name,
+            "codebook": self.model.size,
+        }
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"model": {"name": self.model.name} | asdict(self.model)}
@@ -32,39 +76,24 @@ class Recipe:
     @staticmethod
     def from_dict(values: dict[str, Any]) -> Recipe:
         model = dict(values["model"])
-        require_choice("model", name := model.pop("name"), TRAINERS)
-        return Recipe(FeatureSettings(**values["feature"]), TRAINERS[name](**model), values["kept_seconds"])
+        require_choice("model", kind := model.pop("name"), TRAINERS)
+        defaults = RECIPES.choose(values["name"]).with_feature(values["feature"]["name"])
+        return _with_values(replace(defaults, model=TRAINERS[kind]()), values | {"model": model})
 
 
-# `conf/` spells out the same values for Hydra, and a test holds the two together.
-RECIPES = {
-    "best": Recipe(
-        FeatureSettings(WIDEBAND, 30, 16_000, frame_ms=32, hop_ms=10, filters=48, silence=1e-6), Voiceprint(), 120
-    ),
-    "paper": Recipe(FeatureSettings(), LBG(), kept_seconds=1200),
-}
+def _with_values(settings: Any, values: dict[str, Any]) -> Any:
+    nested = {entry.name for entry in fields(settings) if is_dataclass(getattr(settings, entry.name))}
+    parts = {name: _with_values(getattr(settings, name), values[name]) for name in nested & values.keys()}
+    return replace(settings, **values | parts)
 
 
-@dataclass(frozen=True)
-class Choices:
-    """What a user asked of a gallery. None leaves it to the gallery, or for a new one to the best recipe."""
+RECIPES = Registry[Recipe]("recipe", "torchvq.systems")
 
-    recipe: str | None = None
-    model: str | None = None
-    codebook: int | None = None
 
-    def resolve(self, existing: Recipe | None) -> Recipe:
-        require_choice("recipe", self.recipe or "best", RECIPES)
-        recipe = existing or RECIPES[self.recipe or "best"]
-        require_choice("model", name := self.model or recipe.model.name, TRAINERS)
-        trainer = recipe.model if name == recipe.model.name else TRAINERS[name]()
-        if self.codebook is not None:
-            require_count("codebook", self.codebook, limits.CODEBOOK_SIZE)
-            trainer = replace(trainer, size=int(self.codebook))
-        feature = RECIPES[self.recipe].feature if self.recipe else recipe.feature
-        if existing and (feature, trainer) != (existing.feature, existing.model):
-            made = f"{existing.feature.name} and {existing.model.name} of size {existing.model.size}"
-            raise TorchVQError(
-                f"the gallery was made with {made}: leave out recipe, model and codebook, or start a new one"
-            )
-        return replace(recipe, model=trainer)
+def recipe_named(name: str, customised: bool = False) -> Recipe:
+    """`customised` says that a feature, model or codebook is asked for too."""
+    if name == BEST:
+        return RECIPES["classic"]
+    if name not in RECIPES:
+        require_choice("recipe", name, [BEST, *RECIPES])
+    return RECIPES[name]

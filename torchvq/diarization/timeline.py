@@ -28,7 +28,9 @@ PRESENT, FAMILIAR = 3, 0.3
 CANDIDATES, VOICES = 4, 200
 
 
-def find_turns(blocks: Iterator[NDArray], system: System, scorer: Scorer, names: list[str], threshold: float) -> list[tuple[float, float, str | None, float]]:
+def find_turns(
+    blocks: Iterator[NDArray], system: System, scorer: Scorer, names: list[str], threshold: float
+) -> list[tuple[float, float, str | None, float]]:
     """`blocks` is mono audio at the front end's rate."""
     frontend = system.frontend
     settings, hops = frontend.settings, max(1, round(STEP_SECONDS * frontend.settings.frames_per_second))
@@ -67,7 +69,9 @@ def _chunks(blocks: Iterator[NDArray], length: int, margin: int) -> Iterator[tup
         yield held, len(held) - margin
 
 
-def _score_steps(chunk: NDArray, count: int, hops: int, system: System, scorer: Scorer, enrolled: int) -> tuple[Tensor, Tensor]:
+def _score_steps(
+    chunk: NDArray, count: int, hops: int, system: System, scorer: Scorer, enrolled: int
+) -> tuple[Tensor, Tensor]:
     """The best scores and their speakers, (count, CANDIDATES). A silent step scores minus infinity."""
     frontend = system.frontend
     frames, places = frontend.placed([torch.from_numpy(chunk / max(np.abs(chunk).max(), 1e-30))])
@@ -83,7 +87,10 @@ def _score_steps(chunk: NDArray, count: int, hops: int, system: System, scorer: 
     spoken = ((between(slack, slack)[1] > 0) & (lengths > hops // 2)).nonzero()[:, 0]
     scores, speakers = torch.full((count, kept), -torch.inf), torch.zeros(count, kept, dtype=torch.int64)
     if len(spoken):
-        windows = Features.of({FRAMES: frames.excerpts(starts[spoken], lengths[spoken])}, lengths[spoken] / frontend.settings.frames_per_second)
+        windows = Features.of(
+            {FRAMES: frames.excerpts(starts[spoken], lengths[spoken])},
+            lengths[spoken] / frontend.settings.frames_per_second,
+        )
         scores[spoken], speakers[spoken] = scorer.score(windows).cpu().topk(kept)
     return scores, speakers
 

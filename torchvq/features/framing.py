@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from torchvq.core import limits
 from torchvq.core.errors import TorchVQError, require_range
-from torchvq.core.ragged import Ragged, offsets_of, ranges
 from torchvq.core.isolation import isolated
+from torchvq.core.ragged import Ragged, offsets_of, ranges
 from torchvq.kernels import Kernels, choose_kernels
 
 

@@ -51,7 +51,9 @@ class Contents:
         places = {name: place for place, name in enumerate([*self.names, *after.names])}  # A new model wins.
         order = torch.tensor([places[name] for name in speakers.names])
         stacked = {name: rows[order] for name, rows in stacked.items()}
-        return replace(self, speakers=speakers, enrolled=Enrolled(stacked, shared, speakers.features.select, calibration))
+        return replace(
+            self, speakers=speakers, enrolled=Enrolled(stacked, shared, speakers.features.select, calibration)
+        )
 
 
 def _places(names: list[str], wanted: Collection[str]) -> torch.Tensor:

@@ -204,7 +204,12 @@ class Gallery:
         return contents.system.threshold(self._false_accept or contents.false_accept)
 
     def _scores(
-        self, contents: Contents, sources: Sequence[Source], top: int | None, channel: int | None, progress: Progress | None
+        self,
+        contents: Contents,
+        sources: Sequence[Source],
+        top: int | None,
+        channel: int | None,
+        progress: Progress | None,
     ) -> Iterator[Tensor | UnusableAudio]:
         """Each source's (S,) scores. With `top`, only that many of the best need be exact."""
         extractor = _extractor(contents.system, channel, len(sources), progress)
@@ -245,7 +250,10 @@ def _score(contents: Contents, probes: Features, top: int | None) -> Tensor:
 
 def _speakers(contents: Contents) -> list[Speaker]:
     features = contents.speakers.features
-    return [Speaker(*entry) for entry in zip(contents.names, features.group_seconds.tolist(), features.groups.diff().tolist())]
+    return [
+        Speaker(*entry)
+        for entry in zip(contents.names, features.group_seconds.tolist(), features.groups.diff().tolist())
+    ]
 
 
 def _alike(contents: Contents, changed: set[str]) -> list[tuple[str, str]]:

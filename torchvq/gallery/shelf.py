@@ -13,9 +13,9 @@ from pathlib import Path
 from torchvq.core.errors import TorchVQError
 from torchvq.core.files import scratch_prefix
 from torchvq.gallery import store
-from torchvq.kernels import Compute
-from torchvq.gallery.inputs import as_path
 from torchvq.gallery.contents import Contents
+from torchvq.gallery.inputs import as_path
+from torchvq.kernels import Compute
 
 
 class Shelf:

@@ -1,6 +1,6 @@
 """What every way of recognising a voice is. All that it learns is plain tensors, which others store and share out.
 
-    waveforms -> extract -> fit_shared -> enroll -> calibrate -> scorer -> (probes, speakers)
+waveforms -> extract -> fit_shared -> enroll -> calibrate -> scorer -> (probes, speakers)
 """
 
 from __future__ import annotations

@@ -83,7 +83,9 @@ class FrameSystem(System):
         return alike_speakers(fitter, scorer.models, scorer.calibration, scorer.settings, speakers)
 
     def fit(self, speech: Speech, shared: Tensors, losses: list[Tensor]) -> Tensors:
-        return self.recipe.model.fit(speech, on_device(shared, self.compute.device), self.compute.kernels, losses).stacked
+        return self.recipe.model.fit(
+            speech, on_device(shared, self.compute.device), self.compute.kernels, losses
+        ).stacked
 
     def restore(self, stacked: Tensors, shared: Tensors) -> SpeakerModels:
         return self.recipe.model.restore(stacked, shared).to(self.compute.device)

@@ -13,16 +13,13 @@ from scoring import cdist
 from speech import frames_of
 
 import torchvq
-from torchvq.core.ragged import Speech
 from torchvq.corpora import DataSettings
 from torchvq.corpora.corpus import Recording
-from torchvq.features.extraction import Extractor
-from torchvq.features.frontend import FrontEnd
-from torchvq.gallery.kept import collect
-from torchvq.gallery.roster import Roster
+from torchvq.features.extraction import Extractor, plan_batches
 from torchvq.kernels import Compute
 from torchvq.kernels.search import screen
 from torchvq.systems.calibration import threshold
+from torchvq.systems.enrollment import read_speakers, train
 from torchvq.systems.recipe import RECIPES
 
 
@@ -63,21 +60,23 @@ def screened(frames, codebooks, origin, top, gains):
 
 def differences(recipe, compute, enroll, tests):
     """For each rule, how many trials get other candidates or another decision, and the share of pairs it drops."""
-    extractor, differing, dropped = Extractor(FrontEnd(recipe.feature, compute)), Counter(), Counter()
-    roster = Roster.fit(recipe, collect(enroll, extractor, recipe.kept_frames, print), compute, 0.05)
+    system, differing, dropped = recipe.build(compute), Counter(), Counter()
+    extractor, sources = Extractor(system), [recording.source for recording in tests]
+    speakers, _ = read_speakers(enroll, extractor)
+    scorer = system.scorer(train(system, speakers))
     rules = {compute.kernels.name: compute.kernels.best_distances}
     if compute.device.type == "cpu":
         rules["the GPU's rule"] = screened
-    for _, batch in extractor.batches([[recording.source] for recording in tests]):
-        trials = Speech.ungrouped(batch.frames)
-        full = roster.score(trials, compute)
+    for span in plan_batches([[source] for source in sources]):
+        trials = extractor(sources[span]).features
+        full = scorer.score(trials)
         for name, rule in rules.items():
             with patch.object(compute.kernels, "best_distances", rule):
-                fast = roster.score(trials, compute, top=5)
+                fast = scorer.score(trials, top=5)
             other = (fast.topk(5).indices != full.topk(5).indices).any(1)
             other |= (fast.amax(1) >= threshold(0.05)) != (full.amax(1) >= threshold(0.05))
             differing[name] += int(other.sum())
-            dropped[name] += int(fast.isinf().sum()) / len(tests) / len(roster.names)
+            dropped[name] += int(fast.isinf().sum()) / len(tests) / len(speakers.names)
     return [f"{r}: {differing[r]} of {len(tests):,} trials differ, {dropped[r]:.0%} of pairs dropped" for r in rules]
 
 
@@ -93,8 +92,8 @@ def check_agreement(data, compute):
         fill = [r for r in enroll if r.source.voice < 630 - len({r.speaker for r in both})]
         cases["both corpora, and synthetic speakers up to 630"] = (both + fill, real[0].test + real[1].test)
     for title, sides in cases.items():
-        for name, recipe in RECIPES.items():
-            lines = differences(recipe, compute, *sides)
+        for name in ("paper", "classic"):
+            lines = differences(RECIPES[name], compute, *sides)
             print(f"fast search, recipe={name}, {title}", *lines, sep="\n  ", file=sys.stderr)
 
 

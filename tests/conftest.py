@@ -9,6 +9,8 @@ from support import Finished
 from torchvq.cli import main as cli
 from torchvq.kernels import choose_kernels
 
+MODELS = os.environ.get("TORCHVQ_MODELS")
+
 settings.register_profile(
     "quick", max_examples=20, deadline=None, derandomize=True, database=None, phases=[Phase.generate]
 )
@@ -21,6 +23,26 @@ if not torch.cuda.is_available():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_encoder(tmp_path_factory):
+    """Tests see no encoder unless they ask for `encoder`, so `best` is `classic` wherever they run."""
+    os.environ["TORCHVQ_MODELS"] = str(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def encoder_folder():
+    """The folder with the publisher's weights."""
+    if not MODELS or not any(Path(MODELS).glob("*.pt")):
+        pytest.skip("needs the encoder: run `torchvq download`, and set TORCHVQ_MODELS to its folder")
+    return Path(MODELS).resolve()
+
+
+@pytest.fixture
+def encoder(encoder_folder, monkeypatch):
+    """The encoder is installed."""
+    monkeypatch.setenv("TORCHVQ_MODELS", str(encoder_folder))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,10 +18,12 @@ from torchvq.audio import AudioFile
 from torchvq.core.torchaudio_import import torchaudio
 from torchvq.corpora.synthetic import speak
 from torchvq.features import extraction
+from torchvq.features.base import FEATURES
 from torchvq.features.cache import FeatureCache
-from torchvq.features.extraction import Extractor
-from torchvq.features.frontend import FEATURES, FeatureSettings, FrontEnd
+from torchvq.features.cepstral import CepstralSettings
+from torchvq.features.extraction import Extractor, plan_batches
 from torchvq.kernels import Compute
+from torchvq.systems.recipe import RECIPES
 
 CPU = Compute.choose("cpu")
 
@@ -112,20 +115,22 @@ def test_feature_sets_share_the_frames_that_the_silence_rule_keeps():
     mfcc, lpc = torchvq.MFCC()(waveform).T[kept], torchvq.LPC()(waveform).T[kept]
     expected = {"mfcc": mfcc, "lpc": lpc, "mfcc_plus_lpc": mfcc + lpc, "mfcc_minus_lpc": mfcc - lpc}
     for name, frames in expected.items():
-        assert_close(FrontEnd(FeatureSettings(name), CPU)([waveform]).rows, frames, rtol=0, atol=1e-4)
+        assert_close(FEATURES[name].build(CPU)([waveform]).rows, frames, rtol=0, atol=1e-4)
 
 
 @given(st.lists(st.integers(0, 6000), min_size=1, max_size=4), st.sampled_from(list(FEATURES)))
 def test_a_batch_equals_its_items_alone(lengths, name):
-    frontend = FrontEnd(FeatureSettings(name), CPU)
+    frontend = FEATURES[name].build(CPU)
     waveforms = [voice(take)[:length] * 10.0**-take for take, length in enumerate(lengths)]
     for waveform, together in zip(waveforms, frontend(waveforms), strict=True):
         assert_close(together, frontend([waveform]).rows, rtol=0, atol=1e-4)
 
 
 def extract(paths, cache, **settings):
-    extractor = Extractor(FrontEnd(FeatureSettings(**settings), CPU), cache=cache)
-    batches = [batch.frames.rows for _, batch in extractor.batches([[AudioFile(path)] for path in paths])]
+    system = replace(RECIPES["paper"], feature=CepstralSettings(**settings)).build(CPU)
+    extractor, sources = Extractor(system, cache=cache), [AudioFile(path) for path in paths]
+    plan = plan_batches([[source] for source in sources])
+    batches = [extractor(sources[span]).features.streams["frames"].rows for span in plan]
     return torch.cat(batches), "decoding" in extractor.stopwatch.seconds
 
 

@@ -13,11 +13,9 @@ import torch
 
 from support import ROOT, record, record_speakers
 from torchvq import Gallery, TorchVQError, UnusableAudio
-from torchvq.core.ragged import Ragged
 from torchvq.corpora.synthetic import RATE, speak
-from torchvq.features.extraction import Extracted
-from torchvq.gallery import storage
-from torchvq.gallery.kept import KeptSpeech
+from torchvq.gallery import store
+from torchvq.kernels import Compute
 from torchvq.models import TRAINERS
 from torchvq.systems.recipe import RECIPES
 
@@ -72,7 +70,7 @@ def test_verify_agrees_with_identify(gallery):
         assert bool(claim) == (name == "bo") and claim.score == pytest.approx(scores(answer)[name], abs=1e-3)
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", ["paper", "classic"])
 @pytest.mark.parametrize("model", TRAINERS)
 def test_every_model_works_from_one_speaker_up_and_down_to_none(people, tmp_path, recipe, model):
     path = tmp_path / "voices"
@@ -93,10 +91,10 @@ def test_every_model_works_from_one_speaker_up_and_down_to_none(people, tmp_path
         gallery.identify(voice(0), rate=RATE)
     Gallery(path).enroll(people)
     check(NAMES)
-    assert storage.load(path, torch.device("cpu")).recipe.model.name == model
+    assert store.read_all(path, Compute.choose("cpu")).system.recipe.model.name == model
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", ["paper", "classic"])
 def test_a_scrap_of_speech_a_tone_and_noise_leave_scores_finite(recipe):
     gallery = Gallery(recipe=recipe)
     tone, noise = np.sin(0.2 * np.arange(RATE)), np.random.default_rng(0).normal(size=RATE)
@@ -126,27 +124,15 @@ def test_the_order_of_enrollment_does_not_matter(people):
 
 
 def test_speech_past_the_bound_is_counted_but_not_kept(tmp_path, monkeypatch):
-    monkeypatch.setitem(RECIPES, "best", recipe := replace(RECIPES["best"], kept_seconds=10))
+    monkeypatch.setitem(RECIPES._entries, "classic", recipe := replace(RECIPES["classic"], kept_seconds=10))
     gallery = Gallery(path := tmp_path / "voices", codebook=16)
     gallery.enroll(voice(1, 0, 9), "bo", rate=RATE)
     for takes in (range(30), range(30, 31)):
         (al,) = gallery.enroll([voice(0, take) for take in takes], "al", rate=RATE).speakers
-        kept = storage.load(path, torch.device("cpu")).kept.speech.joined.lengths[0]
+        kept = store.read_all(path, Compute.choose("cpu")).speakers.features["frames"].joined.lengths[0]
         assert 0.8 < kept / recipe.kept_frames < 1.2 and al.recordings == takes.stop and al.seconds > 1.5 * takes.stop
     assert gallery.enroll([voice(0, take) for take in range(31)], "al", rate=RATE).added == 0
     assert [best(gallery, voice(0, take)) for take in range(40, 50)].count("al") >= 7
-
-
-def test_one_more_recording_does_not_shrink_the_sample_of_hundreds():
-    def kept(digests):
-        frames = Ragged.pack(torch.ones(len(digests), 270, 1))
-        heard = KeptSpeech.of(["al"] * len(digests), Extracted(frames, torch.tensor(digests), []))
-        return KeptSpeech.merge([heard], 12_000)
-
-    sample = kept(range(600))
-    for digest in range(600, 620):
-        sample = KeptSpeech.merge([sample, kept([digest])], 12_000)
-        assert len(sample.speech.recordings.rows) == pytest.approx(12_000, rel=0.05)
 
 
 def test_unusable_recordings_are_skipped_and_a_speaker_with_no_other_is_named(tmp_path):

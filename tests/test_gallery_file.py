@@ -18,7 +18,7 @@ from support import record, record_speakers
 from torchvq import Gallery, TorchVQError
 from torchvq.cli import main as cli
 from torchvq.core import tensor_file
-from torchvq.gallery import storage
+from torchvq.gallery import store
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")
 
@@ -190,7 +190,7 @@ def test_a_read_only_gallery_answers_and_is_not_changed(path, original, newcomer
 
 
 def relabel(path, version):
-    tensor_file.write(path, *tensor_file.read(path), format=storage.FORMAT, version=version)
+    tensor_file.write(path, *tensor_file.read(path), format=store.FORMAT, version=version)
 
 
 OTHERS = {
@@ -198,7 +198,7 @@ OTHERS = {
     "audio": (lambda path: record(path, 0, 0, format="WAV"), "not a torchvq gallery"),
     "pickle": (lambda path: torch.save({"names": NAMES}, path), "not a torchvq gallery"),
     "weights": (lambda path: save_file({"weight": torch.ones(3)}, path), "not a torchvq gallery"),
-    "newer": (lambda path: relabel(path, str(storage.VERSION + 1)), "upgrade torchvq"),
+    "newer": (lambda path: relabel(path, str(store.VERSION + 1)), "upgrade torchvq"),
     "flipped": (lambda path: path.write_bytes(path.read_bytes()[:-4] + b"flip"), "is damaged"),
 }
 

@@ -13,16 +13,14 @@ from torch.testing import assert_close
 
 import torchvq
 from support import random
-from torchvq.core.ragged import Ragged, Speech
+from torchvq.core.ragged import Ragged
 from torchvq.corpora.synthetic import speak
 from torchvq.features.extraction import Extracted
-from torchvq.features.frontend import FrontEnd
-from torchvq.gallery.kept import KeptSpeech
-from torchvq.gallery.roster import Roster
 from torchvq.kernels import Compute, Kernels
 from torchvq.kernels import search as screening
 from torchvq.kernels.cpu import backend as cpu
 from torchvq.kernels.precision import Origin
+from torchvq.systems.enrollment import EnrollmentFeatures, train
 from torchvq.systems.recipe import RECIPES
 
 CPU = Compute.choose("cpu")
@@ -95,10 +93,10 @@ def test_every_back_end_searches_in_any_workspace(backend, room, monkeypatch):
     assert torch.equal(found.topk(2, largest=False).indices, full.topk(2, largest=False).indices)
 
 
-@pytest.mark.parametrize(("name", "narrow"), [("paper", ()), ("best", ()), ("best", (3, 33, 50))])
+@pytest.mark.parametrize(("name", "narrow"), [("paper", ()), ("classic", ()), ("classic", (3, 33, 50))])
 def test_a_gallery_drops_speakers_but_keeps_its_candidates_and_scores(name, narrow):
     recipe = replace(RECIPES[name], model=replace(RECIPES[name].model, size=32))
-    frontend, rate = FrontEnd(recipe.feature, CPU), recipe.feature.sample_rate
+    system, rate = recipe.build(CPU), recipe.feature.sample_rate
 
     def heard(voice, take):
         samples = speak(0, voice, take, 6.0)
@@ -106,12 +104,12 @@ def test_a_gallery_drops_speakers_but_keeps_its_candidates_and_scores(name, narr
         return torch.from_numpy(samples[:: 16_000 // rate].copy())
 
     def frames(voices, take):
-        return frontend([heard(voice, take) for voice in voices])
+        return system.extract([heard(voice, take) for voice in voices])
 
-    kept = KeptSpeech.of([f"{v:02}" for v in range(45)], Extracted(frames(range(45), 0), torch.arange(45), []))
-    roster, trials = Roster.fit(recipe, kept, CPU, 0.05), Speech.ungrouped(frames(range(30, 60), 1))
-    fast, full = roster.score(trials, CPU, top=3), roster.score(trials, CPU)
-    assert roster.bands.bool().sum() >= len(narrow[:2])
+    batch = Extracted(frames(range(45), 0), torch.arange(45), [None] * 45)
+    speakers = EnrollmentFeatures.merge([EnrollmentFeatures.of([f"{v:02}" for v in range(45)], batch)], system)
+    scorer, probes = system.scorer(train(system, speakers)), frames(range(30, 60), 1)
+    fast, full = scorer.score(probes, top=3), scorer.score(probes)
     assert fast.isinf().double().mean() > 0.2 and full.isfinite().all()
     assert torch.equal(fast.topk(3).indices, full.topk(3).indices)
     assert_close(fast.topk(3).values, full.topk(3).values, rtol=0, atol=1e-3)

@@ -1,5 +1,7 @@
+# The other settings are StudySettings, in torchvq/experiments/studies/base.py, and the recipe's.
 defaults:
   - common
+  - settings
   - data: synthetic
   - recipe: paper
   - model@kmeans: kmeans
@@ -13,5 +15,3 @@ kmeans:
 sizes: [16, 32, 64, 128, 256]  # codewords or components per speaker
 rates: [11000, 12000, 13000, 14000, 15000, 16000, 17000, 18000, 19000, 20000]  # [] leaves this part out
 codebook: 32  # the size used across rates, and in the paper's protocol
-seed: 0  # of training
-run: null  # the study's folder; by default a new one under runs/

@@ -75,8 +75,17 @@ def _parser(commands: dict[str, Command]) -> argparse.ArgumentParser:
 
 
 class _Notes(logging.Handler):
+    """Says each thing once, though every job of a sweep may log it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        note(record.getMessage())
+        message = record.getMessage()
+        if message not in self._said:
+            self._said.add(message)
+            note(message)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -7,14 +7,14 @@ from torchvq.cli.shared.command import SUCCESS, Command
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="fusion or classifiers")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="fusion or classifiers")
     flags.add_overrides(parser)
 
 
 def run(options: Namespace) -> int:
     from torchvq.experiments import study
 
-    study.main([options.name, *options.overrides, *["-m"] * options.multirun, *["--cfg=job"] * bool(options.cfg)])
+    study.main(options.name, options.overrides, options.multirun, print_only=bool(options.cfg))
     return SUCCESS
 
 

@@ -9,7 +9,7 @@ from torchvq.cli.shared.command import SUCCESS, Command
 def run(options: Namespace) -> int:
     from torchvq.experiments import train
 
-    train.main([*options.overrides, *["-m"] * options.multirun, *["--cfg=job"] * bool(options.cfg)])
+    train.main(options.overrides, options.multirun, print_only=bool(options.cfg))
     return SUCCESS
 
 

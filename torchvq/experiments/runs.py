@@ -8,7 +8,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,14 @@ import yaml
 from torchvq.audio import AudioFile
 from torchvq.core.errors import TorchVQError
 from torchvq.core.files import replacing
+from torchvq.corpora import DataSettings
 from torchvq.corpora.corpus import Corpus, Recording
-from torchvq.experiments.config import data_of
-from torchvq.gallery.storage import IN_A_RUN as GALLERY
+from torchvq.gallery.store import run_gallery
 
 RUNS = Path("runs")
 SWEEP = "sweep.json"
+LONGEST_LABEL = 200
+LONGEST_VALUE_IN_A_LABEL = 30
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,23 @@ class Run:
 
     @property
     def gallery(self) -> Path:
-        return self.folder / GALLERY
+        return run_gallery(self.folder)
+
+    @property
+    def finished(self) -> bool:
+        return self.gallery.exists()
 
     def write_config(self, config: dict[str, Any]) -> None:
         (self.folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
 
-    def read_config(self) -> dict[str, Any]:
+    def read_data(self) -> DataSettings:
         with _intact(self.folder / "config.yaml") as text:
-            config = yaml.safe_load(text)
-            return {**config, "data": asdict(data_of(config)), "swept": dict(config["swept"])}
+            return DataSettings(**yaml.safe_load(text)["data"])
+
+    def read_swept(self) -> dict[str, str]:
+        """The overrides that tell it from the rest of its sweep."""
+        with _intact(self.folder / "config.yaml") as text:
+            return dict(yaml.safe_load(text)["swept"])
 
     def write_split(self, corpus: Corpus) -> None:
         sides = {"enroll": corpus.enroll, "test": corpus.test}
@@ -69,7 +79,28 @@ def _intact(path: Path) -> Iterator[str]:
 
 def sweep_label(swept: dict[str, str]) -> str:
     """Overrides, as a folder's name."""
-    return re.sub(r"[^\w=,.+-]", "_", ",".join(f"{key}={value[-30:]}" for key, value in swept.items()))[:200]
+    label = ",".join(f"{key}={value[-LONGEST_VALUE_IN_A_LABEL:]}" for key, value in swept.items())
+    return re.sub(r"[^\w=,.+-]", "_", label)[:LONGEST_LABEL]
+
+
+def job_folder(sweep: Path, number: int, swept: dict[str, str]) -> Path:
+    return sweep / f"{number}_{sweep_label(swept)}"
+
+
+def _finished_runs(sweep: Path) -> list[Run]:
+    """In the order of their jobs, whose numbers lead their names."""
+
+    def order(run: Run) -> tuple[int, str]:
+        number = run.folder.name.partition("_")[0]
+        return len(number), run.folder.name
+
+    return sorted((run for run in map(Run, sweep.glob("*/")) if run.finished), key=order)
+
+
+def finish_sweep(sweep: Path) -> None:
+    """A sweep of studies has no runs to list, and so is never evaluated."""
+    if runs := _finished_runs(sweep):
+        write_json(sweep / SWEEP, {"runs": [run.folder.name for run in runs]})
 
 
 def write_json(path: Path, values: object) -> None:
@@ -84,7 +115,7 @@ def new_folder(typed: str | Path | None) -> Iterator[Path]:
     try:
         yield folder
     except BaseException:
-        if not any(folder.rglob(GALLERY)):
+        if not Run(folder).finished and not _finished_runs(folder):
             shutil.rmtree(folder, ignore_errors=True)
         raise
 
@@ -98,7 +129,8 @@ def _claim(folder: Path) -> Path:
 
 def _claim_dated() -> Path:
     RUNS.mkdir(exist_ok=True)
-    stamp, attempts = time.strftime("%Y-%m-%d_%H-%M-%S"), itertools.count(1)
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    attempts = itertools.count(1)
     while True:
         folder = RUNS / f"{stamp}_{next(attempts)}".removesuffix("_1")
         try:
@@ -110,18 +142,19 @@ def _claim_dated() -> Path:
 
 def find_runs(typed: str | None) -> tuple[Path, list[Run]]:
     """The folder named, or the latest finished one, and its runs: itself, or those of its sweep."""
-    if typed:
-        folder = Path(os.path.expanduser(typed))
-    else:
-        finished = [path for name in (GALLERY, SWEEP) for path in RUNS.glob(f"*/{name}")]
-        if not finished:
-            raise TorchVQError(f"no finished run in {RUNS.absolute()}: train first, or name one with run=FOLDER")
-        folder = max(finished, key=lambda path: path.stat().st_mtime_ns).parent
-    if (folder / GALLERY).exists():
+    folder = Path(os.path.expanduser(typed)) if typed else _latest_finished()
+    if Run(folder).finished:
         return folder, [Run(folder)]
     if (folder / SWEEP).exists():
         with _intact(folder / SWEEP) as text:
             return folder, [Run(folder / name) for name in json.loads(text)["runs"]]
-    if stopped := sorted(folder.glob(f"*/{GALLERY}")):
-        return folder, [Run(path.parent) for path in stopped]
+    if stopped := _finished_runs(folder):
+        return folder, stopped
     raise TorchVQError(f"run={typed} holds no finished run: name a folder that training wrote")
+
+
+def _latest_finished() -> Path:
+    marks = [mark for folder in RUNS.glob("*/") for mark in (run_gallery(folder), folder / SWEEP) if mark.exists()]
+    if not marks:
+        raise TorchVQError(f"no finished run in {RUNS.absolute()}: train first, or name one with run=FOLDER")
+    return max(marks, key=lambda mark: mark.stat().st_mtime_ns).parent

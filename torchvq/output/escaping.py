@@ -3,12 +3,17 @@
 import unicodedata
 
 _REORDERING = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+_UNSAFE_CATEGORIES = ("Cc", "Cs", "Zl", "Zp")  # Controls, surrogates, and line and paragraph separators.
 
 
 def for_terminal(text: object) -> str:
     """Control characters, and bytes that are not text, are shown as escapes."""
-    unsafe = ("Cc", "Cs", "Zl", "Zp")
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in unsafe or c in _REORDERING else c for c in str(text))
+    return "".join(map(_visible, str(text)))
+
+
+def _visible(character: str) -> str:
+    unsafe = unicodedata.category(character) in _UNSAFE_CATEGORIES or character in _REORDERING
+    return ascii(character)[1:-1] if unsafe else character
 
 
 def for_markdown(text: object) -> str:

@@ -9,11 +9,15 @@ from matplotlib.figure import Figure
 
 from torchvq.output.escaping import for_plot
 
+TITLE_CHARACTERS_PER_INCH = 9
+DOTS_PER_INCH = 130
+
 
 def new_axes(title: str, x_label: str, y_label: str, inches: tuple[float, float] = (8.5, 4.5)) -> Axes:
     """The title and labels may hold users' text."""
     axes = Figure(inches, layout="constrained").add_subplot()
-    axes.set_title("\n".join(map(for_plot, textwrap.wrap(title, int(9 * inches[0])))), loc="left", fontsize=11)
+    title_lines = textwrap.wrap(title, int(TITLE_CHARACTERS_PER_INCH * inches[0]))
+    axes.set_title("\n".join(map(for_plot, title_lines)), loc="left", fontsize=11)
     axes.set(xlabel=for_plot(x_label), ylabel=for_plot(y_label), axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="0.9")
@@ -27,4 +31,4 @@ def save(axes: Axes, path: Path) -> None:
     assert isinstance(axes.figure, Figure)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # A path in another script still gives a plot.
-        axes.figure.savefig(path, dpi=130)
+        axes.figure.savefig(path, dpi=DOTS_PER_INCH)

@@ -11,7 +11,10 @@ Rows = Iterable[Sequence[object]]
 
 
 def _columns(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    """How wide a terminal shows it."""
+    spacing = [character for character in text if not unicodedata.combining(character)]
+    double_width = sum(unicodedata.east_asian_width(character) in "WF" for character in spacing)
+    return len(spacing) + double_width
 
 
 def as_text(header: Sequence[str], rows: Rows) -> str:
@@ -23,7 +26,9 @@ def as_text(header: Sequence[str], rows: Rows) -> str:
 
 
 def as_markdown(header: Sequence[str], rows: Rows) -> str:
-    lines = [header, ["---"] * len(header), *([for_markdown(cell) for cell in row] for row in rows)]
+    rule = ["---"] * len(header)
+    body = [[for_markdown(cell) for cell in row] for row in rows]
+    lines = [header, rule, *body]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -1,6 +1,5 @@
 """Notes and progress, which go to standard error. Results go to standard output."""
 
-import os
 import sys
 import threading
 from typing import TYPE_CHECKING
@@ -15,14 +14,12 @@ def note(message: object) -> None:
     print(for_terminal(message), file=sys.stderr)
 
 
-def progress(title: str, total: int, unit: str) -> "tqdm":
-    """A bar, shown only on a terminal, and by a team's leader."""
+def progress(title: str, total: int, unit: str, shown: bool = True) -> "tqdm":
+    """A bar, shown only on a terminal."""
     from tqdm import tqdm
 
     tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which some systems report as leaked at exit.
-    return tqdm(
-        desc=title, total=total, unit=f" {unit}", disable=os.environ.get("RANK", "0") != "0" or None, leave=False
-    )
+    return tqdm(desc=title, total=total, unit=f" {unit}", disable=None if shown else True, leave=False)
 
 
 def duration(seconds: float) -> str:

@@ -52,6 +52,4 @@ def open_gallery(options: Namespace) -> "Gallery":
     from torchvq.gallery.gallery import Gallery
 
     settings = {key: value for key, value in vars(options).items() if key in GALLERY_SETTINGS}
-    if settings.get("backend") == "auto":
-        del settings["backend"]
     return Gallery(options.gallery, **settings)

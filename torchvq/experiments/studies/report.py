@@ -14,13 +14,15 @@ from matplotlib.ticker import LogLocator
 
 from torchvq.corpora import DataSettings
 from torchvq.experiments import board
-from torchvq.experiments.config import Config
+from torchvq.experiments.schema import Config
 from torchvq.experiments.runs import Run, sweep_label
 from torchvq.experiments.studies.significance import holm, mcnemar
 from torchvq.kernels import Compute
 from torchvq.output import plots
 from torchvq.output.escaping import for_markdown, for_terminal
 from torchvq.output.tables import as_markdown, as_text, write_csv
+
+LINE_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -99,26 +101,34 @@ class Report:
         )
 
     def as_text(self) -> str:
-        blocks = [for_terminal(f"{self.title}, on {self.data.description}"), textwrap.fill(self.setting, 100)]
+        blocks = [for_terminal(f"{self.title}, on {self.data.description}"), textwrap.fill(self.setting, LINE_WIDTH)]
         for heading, paragraphs, header, rows in self.sections:
-            blocks += [f"{heading}\n{'=' * len(heading)}", *(textwrap.fill(text, 100) for text in paragraphs)]
+            blocks += [f"{heading}\n{'=' * len(heading)}", *(textwrap.fill(text, LINE_WIDTH) for text in paragraphs)]
             blocks += [as_text(header, rows)] if rows else []
         return "\n\n".join(blocks)
 
     def write(self, folder: Path, config: Config) -> None:
         Run(folder).write_config(config)
+        self._write_markdown(folder / "report.md")
+        self._write_table(folder / "results.csv")
+        self._plot(folder / "accuracy_against_time.png")
+        self._write_curves(folder / "curves")
+
+    def _write_markdown(self, path: Path) -> None:
         blocks = [f"# {self.title}, on {for_markdown(self.data.description)}", self.setting]
         blocks.append("![Accuracy against time](accuracy_against_time.png)")
         for heading, paragraphs, header, rows in self.sections:
             blocks += [f"## {heading}", *paragraphs, *([as_markdown(header, rows)] if rows else [])]
-        (folder / "report.md").write_text("\n\n".join(blocks) + "\n", "utf-8")
-        table = [
-            {"data": self.data.description, "part": part} | r.as_row() for part in self.parts for r in self.parts[part]
+        path.write_text("\n\n".join(blocks) + "\n", "utf-8")
+
+    def _write_table(self, path: Path) -> None:
+        rows = [
+            {"data": self.data.description, "part": part} | result.as_row()
+            for part, results in self.parts.items()
+            for result in results
         ]
-        with (folder / "results.csv").open("w", encoding="utf-8", newline="") as file:
-            write_csv(file, list(table[0]), (list(row.values()) for row in table))
-        self._plot(folder / "accuracy_against_time.png")
-        self._write_curves(folder / "curves")
+        with path.open("w", encoding="utf-8", newline="") as file:
+            write_csv(file, list(rows[0]), (list(row.values()) for row in rows))
 
     def _plot(self, path: Path) -> None:
         results = self.parts["sizes"]
@@ -126,7 +136,8 @@ class Report:
         best = max(results, key=lambda result: result.correct).line
         x_label = f"ms per identification on {self.hardware} (numbers: the sizes of {best})"
         axes = plots.new_axes(title, x_label, f"% correct, of {len(results[0].right)} trials")
-        colours, widest = dict[str, str](), max(result.width for result in results)
+        colours: dict[str, str] = {}
+        widest = max(result.width for result in results)
         for label, line in _lines(results).items():
             # Lines that differ only in width share a colour.
             colour = colours.setdefault(label.partition(",")[0], f"C{len(colours)}")
@@ -145,7 +156,7 @@ class Report:
 
     def _write_curves(self, folder: Path) -> None:
         """A run for each line, whose step is the sampling rate or the size."""
-        prefix = "synthetic_" if self.data.name == "synthetic" else ""
+        prefix = board.tag_prefix(self.data.description)
         for part, results in self.parts.items():
             for label, line in _lines(results).items():
                 with board.writing(folder / sweep_label({part: label.replace(", ", ",")}), "study") as writer:

@@ -1,22 +1,28 @@
 """Whether two systems differ by more than chance, when both answer the same trials."""
 
+import math
 from collections.abc import Sequence
 
 LEVEL = 0.05
 
 
 def mcnemar(first: Sequence[bool], second: Sequence[bool]) -> float:
-    """The exact two-sided p-value, from the trials that only one of them gets right."""
-    wins, losses = (sum(a and not b for a, b in zip(*pair, strict=True)) for pair in ((first, second), (second, first)))
-    term = tail = 1
+    """McNemar's (1947) exact two-sided p-value, from the trials that only one of the systems gets right."""
+    pairs = list(zip(first, second, strict=True))
+    wins = pairs.count((True, False))
+    losses = pairs.count((False, True))
+    discordant = wins + losses
+    binomial = 1
+    tail = 1
     for k in range(min(wins, losses)):
-        term = term * (wins + losses - k) // (k + 1)
-        tail += term
-    return min(1.0, 2 * tail / 2 ** (wins + losses))
+        binomial = binomial * (discordant - k) // (k + 1)
+        tail += binomial
+    return min(1.0, 2 * tail / 2**discordant)
 
 
 def holm(p_values: Sequence[float]) -> list[bool]:
-    """Which are significant at LEVEL, allowing for there being several tests."""
+    """Which are significant at LEVEL, by Holm's (1979) step-down correction for several tests."""
     ordered = sorted(p_values)
-    first_failure = next((p for rank, p in enumerate(ordered) if p * (len(ordered) - rank) > LEVEL), 2.0)
+    failures = (p for rank, p in enumerate(ordered) if p * (len(ordered) - rank) > LEVEL)
+    first_failure = next(failures, math.inf)
     return [p < first_failure for p in p_values]

@@ -1,1 +1,0 @@
-name: mfcc_minus_lpc

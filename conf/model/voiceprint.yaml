@@ -1,2 +1,0 @@
-# A supervector and a codebook of 64 for each speaker.
-name: voiceprint

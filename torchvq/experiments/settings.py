@@ -1,0 +1,43 @@
+"""The settings that every experiment has."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchvq.core.distributed import ProcessGroup
+from torchvq.core.errors import require_range
+from torchvq.features.cache import FeatureCache
+from torchvq.kernels import Compute
+
+GIGABYTE = 10**9
+LARGEST_CACHE_GIGABYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class CacheSettings:
+    folder: str | None = None  # By default ~/.cache/torchvq.
+    gigabytes: float = 4  # 0 turns the cache off.
+
+    def __post_init__(self) -> None:
+        require_range("cache.gigabytes", self.gigabytes, 0, LARGEST_CACHE_GIGABYTES)
+
+    def open(self) -> FeatureCache | None:
+        if not self.gigabytes:
+            return None
+        folder = self.folder or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torchvq")
+        return FeatureCache(Path(os.path.expanduser(folder)), int(self.gigabytes * GIGABYTE))
+
+
+@dataclass(frozen=True)
+class CommonSettings:
+    run: str | None = None  # A folder. By default a new one under runs/, or for evaluation the latest there.
+    device: str = "auto"
+    backend: str = "auto"
+    cache: CacheSettings = CacheSettings()  # noqa: RUF009
+
+    def join(self, group: ProcessGroup) -> Compute:
+        """Connect to the rest of the group, and say where this process computes."""
+        if self.device != "cpu":
+            group.claim_gpu()
+        chosen = Compute.choose(self.device, self.backend)
+        return Compute(group.join(chosen.device), chosen.backend)

@@ -11,10 +11,11 @@ import soundfile
 import torch
 
 from support import Finished, metrics_of, predictions_of
-from torchvq.core import tensor_file
 from torchvq.corpora.synthetic import RATE, speak
 from torchvq.experiments.runs import find_runs
 from torchvq.features import extraction
+from torchvq.gallery import store
+from torchvq.kernels import Compute
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface as Linux does")
 
@@ -23,16 +24,16 @@ BATCH_BYTES = 1 << 19  # Ten synthetic recordings, so that a few speakers give b
 SCRIPT = """
 import os, signal
 from torchvq.cli import main as cli
-from torchvq.corpora.synthetic import RATE, speak
+from torchvq.experiments import train
 from torchvq.features import extraction
-from torchvq.gallery.roster import Roster
 
-def fit(recipe, *rest, original=Roster.fit):
-    if os.environ["RANK"] == "1" and recipe.model.size == 3:
+def train_or_fail(system, *rest, original=train.train):
+    if os.environ["RANK"] == "1" and system.recipe.model.size == 3:
         {failure}
-    return original(recipe, *rest)
+    return original(system, *rest)
 
-Roster.fit, extraction.BATCH_BYTES = fit, {batch_bytes}
+train.train = train_or_fail
+extraction.BATCH_BYTES = {batch_bytes}
 cli.main()
 """
 
@@ -47,21 +48,31 @@ def torchrun(*arguments, failure="pass"):
     return Finished(job.returncode, job.stdout, job.stderr)
 
 
+def contents_of(run):
+    return store.read_all(store.run_gallery(Path(run)), Compute.choose("cpu"))
+
+
+def test_world_size_without_torchrun_is_refused(command, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for name in ("train", "evaluate"):
+        command(name).refused("WORLD_SIZE=2", "LOCAL_RANK", "torchrun")
+
+
 def test_two_processes_give_the_results_of_one(command, monkeypatch):
     monkeypatch.setattr(extraction, "BATCH_BYTES", BATCH_BYTES)
     # With one speaker, the second process has neither a batch nor a model.
-    sweep = ["--multirun", "recipe=best", "model=lbg,gmm,voiceprint", "data.speakers=1,5", "codebook=8"]
+    sweep = ["--multirun", "recipe=classic", "model=lbg,gmm,voiceprint", "data.speakers=1,5", "codebook=8"]
     command("train", *sweep, "device=cpu", "run=alone").succeeded()
     command("evaluate", "device=cpu", "run=alone").succeeded()
-    assert torchrun("train", *sweep, "run=team").succeeded().out.count("Trained") == 6
-    assert torchrun("evaluate", "run=team").succeeded().out.count("tested on") == 1
-    for alone, team in zip(find_runs("alone")[1], find_runs("team")[1], strict=True):
-        ours, theirs = (tensor_file.read(run.gallery)[0] for run in (alone, team))
+    assert torchrun("train", *sweep, "run=group").succeeded().out.count("Trained") == 6
+    assert torchrun("evaluate", "run=group").succeeded().out.count("tested on") == 1
+    for alone, group in zip(find_runs("alone")[1], find_runs("group")[1], strict=True):
+        ours, theirs = (vars(contents_of(run.folder).enrolled) | {"features_of": 0} for run in (alone, group))
         torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
-        ours, theirs = (predictions_of(run.folder) for run in (alone, team))
+        ours, theirs = (predictions_of(run.folder) for run in (alone, group))
         scores = [[float(row.pop("score")) for row in rows] for rows in (ours, theirs)]
         assert ours == theirs and scores[0] == pytest.approx(scores[1], abs=0.01)
-        assert metrics_of(team.folder)["min_dcf"] == metrics_of(alone.folder)["min_dcf"]
+        assert metrics_of(group.folder)["min_dcf"] == metrics_of(alone.folder)["min_dcf"]
 
 
 def test_a_speaker_with_far_more_speech_than_is_kept_gets_the_same_sample(command, monkeypatch):
@@ -71,9 +82,9 @@ def test_a_speaker_with_far_more_speech_than_is_kept_gets_the_same_sample(comman
         soundfile.write(f"voices/one/{take}.wav", speak(0, 0, take, 3.0), RATE)
     settings = ["data=folder", "data.root=voices", "kept_seconds=5", "codebook=8"]
     command("train", *settings, "device=cpu", "run=alone").succeeded()
-    torchrun("train", *settings, "run=team").succeeded()
-    alone, team = (tensor_file.read(Path(run, "gallery.safetensors"))[0] for run in ("alone", "team"))
-    assert torch.equal(alone["kept/offsets"], team["kept/offsets"])
+    torchrun("train", *settings, "run=group").succeeded()
+    alone, group = (contents_of(run).speakers.features.streams["frames"] for run in ("alone", "group"))
+    assert torch.equal(alone.offsets, group.offsets)
 
 
 @pytest.mark.parametrize(
@@ -83,5 +94,6 @@ def test_a_speaker_with_far_more_speech_than_is_kept_gets_the_same_sample(comman
 def test_a_failed_process_ends_the_job_and_leaves_nothing_partial(command, failure, shown):
     job = torchrun("train", "--multirun", "codebook=2,3", "data.speakers=2", failure=failure)
     assert job.status and shown in job.err
-    assert [path.parent.name for path in Path("runs").rglob("gallery.safetensors")] == ["0_codebook=2"]
+    (sweep,) = Path("runs").iterdir()
+    assert [run.folder.name for run in find_runs(str(sweep))[1]] == ["0_codebook=2"]
     command("evaluate").refused("no finished run")

@@ -7,10 +7,13 @@ from pathlib import Path
 import pytest
 import scipy.stats
 import torch
+import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from support import ROOT, metrics_of, predictions_of, record_speakers
-from torchvq.experiments.config import compose_jobs, recipe_of
+from torchvq.experiments.jobs import Jobs
+from torchvq.experiments.schema import recipe_of
+from torchvq.experiments.train import TrainSettings
 from torchvq.models import TRAINERS
 from torchvq.systems.recipe import RECIPES
 
@@ -80,6 +83,10 @@ def test_a_run_is_tested_on_its_saved_split_or_on_other_data(command):
         ("train model=svm", "kmeans"),
         ("train model=kmeans model.start=best", "random"),
         ("train codbook=4", "codbook"),
+        ("train recipe=fast", "classic"),
+        ("train objective=speed", "accuracy"),
+        ("train hydra/launcher=joblib", "--multirun"),
+        ("train -m hydra/launcher=absent", "basic"),
         ("train mfcc", "KEY=VALUE"),
         ("train device=gpu", "device=gpu"),
         ("train device=cuda:99", "device=cpu"),
@@ -97,11 +104,55 @@ def test_a_wrong_setting_gets_one_line_and_leaves_no_run(command, arguments, nam
     assert not list(Path().glob("runs/*"))
 
 
-def test_hydra_and_python_have_the_same_defaults():
+def recipe_from(*overrides):
+    (config,) = Jobs("train", TrainSettings(), overrides, multirun=False).configs
+    return recipe_of(config)
+
+
+def test_every_registered_recipe_and_model_is_a_config_group():
     for name, recipe in RECIPES.items():
-        assert recipe_of(compose_jobs("train", [f"recipe={name}"], "")[0].config) == recipe
+        assert recipe_from(f"recipe={name}") == recipe
     for name, trainer in TRAINERS.items():
-        assert recipe_of(compose_jobs("train", [f"model={name}"], "")[0].config).model == trainer()
+        assert recipe_from(f"model={name}").model == trainer()
+
+
+def test_a_recipe_sets_its_own_values_for_a_feature_and_a_typed_key_wins():
+    recipe = recipe_from("recipe=classic", "feature=lpc", "feature.width=9", "calibration.cohort=2", "seed=4")
+    assert (recipe.feature.name, recipe.feature.sample_rate, recipe.feature.width) == ("lpc", 16000, 9)
+    assert (recipe.calibration.cohort, recipe.model.name, recipe.model.seed) == (2, "voiceprint", 4)
+    assert recipe_from("feature=lpc").feature.sample_rate == 8000
+
+
+def test_a_run_records_what_best_stood_for(command):
+    command("train", "recipe=best", "codebook=8", "data.speakers=2", "run=run").succeeded()
+    config = yaml.safe_load(Path("run/config.yaml").read_text())
+    assert (config["recipe"], config["ubm"], config["feature"]["name"]) == ("classic", "librispeech", "wideband")
+
+
+def test_cfg_prints_every_job_and_trains_nothing(command):
+    printed = command("train", "--cfg", "job", "-m", "model=gmm,hmm").succeeded().out
+    assert [config["model"]["name"] for config in yaml.safe_load_all(printed)] == ["gmm", "hmm"]
+    assert not Path("runs").exists()
+
+
+def test_the_joblib_launcher_runs_a_sweep(tmp_path, command):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    sweep = ["--multirun", "codebook=2,4", "data.speakers=3", "objective=accuracy"]
+    launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+    subprocess.run([sys.executable, ROOT / "train.py", *sweep, *launcher, "run=é (1)"], cwd=tmp_path, check=True)
+    command("train", *sweep, "run=basic").succeeded()
+    for job in ("0_codebook=2", "1_codebook=4"):
+        assert predictions_of(Path("é (1)", job)) == predictions_of(Path("basic", job))
+    table = command("evaluate", "run=é (1)", "-m", "strangers=0,1").succeeded().out
+    assert (table.count(" of 9"), table.count(" of 6")) == (2, 2)
+
+
+def test_a_failed_job_ends_its_sweep_in_one_line(command):
+    for name in ("b", "c"):
+        record_speakers(name, ["al", "bo"], range(3))
+    command("train", "-m", "data=folder", "data.root=b,absent,c", "codebook=2", "run=sweep").refused("absent")
+    assert [path.name for path in Path("sweep").glob("*/")] == ["0_data.root=b"]
+    assert " of 2" in command("evaluate", "run=sweep").succeeded().out
 
 
 @pytest.mark.parametrize("feature", ["mfcc", "mfcc_minus_lpc"])

@@ -104,8 +104,8 @@ class Jobs:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="torchvq-") as folder:
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    with TemporaryDirectory(prefix=".torchvq-", dir=parent) as folder:
         yield Path(folder)
 
 

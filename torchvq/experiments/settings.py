@@ -33,7 +33,7 @@ class CommonSettings:
     run: str | None = None  # A folder. By default a new one under runs/, or for evaluation the latest there.
     device: str = "auto"
     backend: str = "auto"
-    cache: CacheSettings = CacheSettings()  # noqa: RUF009
+    cache: CacheSettings = CacheSettings()
 
     def join(self, group: ProcessGroup) -> Compute:
         """Connect to the rest of the group, and say where this process computes."""

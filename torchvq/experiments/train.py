@@ -1,6 +1,5 @@
 """Train a model of every speaker in a corpus, and store it as a run."""
 
-
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path

@@ -1,25 +1,34 @@
-"""What the studies share: their settings, decoding a corpus once, and testing a roster on it."""
+"""What the studies share: their settings, decoding a corpus once, and testing a system on it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-import torch
-
-from torchvq.core.errors import TorchVQError, UnusableAudio, require_range
-from torchvq.core.ragged import Ragged
+from torchvq.audio import Source
+from torchvq.core.errors import TorchVQError, require_range
 from torchvq.core.timing import Stopwatch
+from torchvq.corpora import DataSettings
 from torchvq.corpora.corpus import Corpus, Recording, Trial, join_trials
 from torchvq.evaluation.identification import Evaluation
-from torchvq.experiments.config import Config, compute_of, data_of, recipe_of
+from torchvq.experiments.schema import Config, recipe_of, settings_of
+from torchvq.experiments.settings import CommonSettings
 from torchvq.experiments.studies.report import Report, Result
-from torchvq.features.extraction import Extracted, decode_all, plan_batches, transform_all
-from torchvq.features.frontend import FrontEnd
-from torchvq.gallery.kept import KeptSpeech
-from torchvq.gallery.roster import Roster
+from torchvq.features.extraction import Extracted, decode_all, extract_all, plan_batches
+from torchvq.gallery.contents import Contents
+from torchvq.kernels import Compute
 from torchvq.output.terminal import note, progress
+from torchvq.systems.base import System
+from torchvq.systems.enrollment import EnrollmentFeatures
 
 LONGEST_LIST = 32
+
+
+@dataclass(frozen=True)
+class StudySettings(CommonSettings):
+    data: DataSettings = DataSettings()  # noqa: RUF009
+    codebook: int | None = None
+    seed: int = 0
 
 
 def whole_numbers(config: Config, key: str, low: int, high: int, least: int = 1) -> list[int]:
@@ -37,7 +46,7 @@ class Split(NamedTuple):
 
 
 class Sides(NamedTuple):
-    """One front end's frames of every recording of a split."""
+    """One system's features of every recording of a split."""
 
     enroll: Extracted
     test: Extracted
@@ -47,8 +56,11 @@ class Study(ABC):
     fixed: ClassVar[Mapping[str, str]]  # Patterns of the settings that the study chooses itself, each with a remedy.
 
     def __init__(self, config: Config) -> None:
-        self.recipe, self.data = recipe_of({"codebook": None} | config), data_of(config)
-        self.compute, self.noted = compute_of(config), set[str]()
+        settings = settings_of(StudySettings(), config)
+        self.recipe = recipe_of(config)
+        self.data = settings.data
+        self.compute = Compute.choose(settings.device, settings.backend)
+        self._noted: set[str] = set()
 
     @abstractmethod
     def run(self) -> Report: ...
@@ -59,49 +71,51 @@ class Study(ABC):
             raise TorchVQError(f"data.root={self.data.root} lacks recordings to enroll or to test: add more of them")
         return corpus, Split(corpus.enroll, join_trials(corpus.test, self.data.join))
 
-    def extract(self, split: Split, frontends: Sequence[FrontEnd]) -> list[Sides]:
-        """Each file is decoded once for all `frontends`, which have one rate."""
-        sides = [[recording.source for recording in split.enroll], [s for trial in split.trials for s in trial.sources]]
-        rate, made = frontends[0].settings.sample_rate, []
-        with progress(f"features at {rate} Hz", sum(map(len, sides)), "files") as bar:
-            for sources in sides:
-                batches = []
-                for span in plan_batches([[source] for source in sources]):
-                    sounds = decode_all(sources[span], rate, self.data.channel)
-                    batches.append([transform_all(sounds, frontend) for frontend in frontends])
-                    bar.update(len(sounds))
-                made.append([_joined(own) for own in zip(*batches)])
-                for source, cause in zip(sources, made[-1][0].causes):
-                    if cause and str(source) not in self.noted:
-                        self.noted.add(str(source))
-                        note(f"unusable {UnusableAudio(str(source), cause)}")
-        return [Sides(*pair) for pair in zip(*made)]
+    def extract(self, split: Split, systems: Sequence[System]) -> list[Sides]:
+        """Each file is decoded once for all `systems`, which have one rate."""
+        enroll = self._extract_side([recording.source for recording in split.enroll], systems)
+        test = self._extract_side([source for trial in split.trials for source in trial.sources], systems)
+        return list(map(Sides, enroll, test))
 
-    def keep(self, split: Split, sides: Sides) -> KeptSpeech:
+    def _extract_side(self, sources: Sequence[Source], systems: Sequence[System]) -> list[Extracted]:
+        rate = systems[0].sample_rate
+        batches = []
+        with progress(f"features at {rate} Hz", len(sources), "files") as bar:
+            for span in plan_batches([[source] for source in sources]):
+                sounds = decode_all(sources[span], rate, self.data.channel)
+                batches.append([extract_all(sounds, system) for system in systems])
+                bar.update(len(sounds))
+        by_system = [Extracted.concatenate(own) for own in zip(*batches)]
+        for error in by_system[0].errors(sources):
+            if error.source not in self._noted:
+                self._noted.add(error.source)
+                note(f"unusable {error}")
+        return by_system
+
+    def speakers(self, split: Split, sides: Sides, system: System) -> EnrollmentFeatures:
         if all(sides.enroll.causes):
             raise TorchVQError("no enrollment file is usable: see the causes above")
-        heard = KeptSpeech.of([recording.speaker for recording in split.enroll], sides.enroll)
-        return KeptSpeech.merge([heard], self.recipe.kept_frames)
+        heard = EnrollmentFeatures.of([recording.speaker for recording in split.enroll], sides.enroll)
+        return EnrollmentFeatures.merge([heard.apart(system)], system)
 
-    def test(self, roster: Roster, split: Split, sides: Sides, line: str, training_seconds: float) -> Result:
-        stopwatch, feature = Stopwatch(self.compute.device), roster.recipe.feature
-        evaluation = Evaluation(roster, self.compute, stopwatch)
+    def test(self, contents: Contents, split: Split, sides: Sides, line: str, training_seconds: float) -> Result:
+        stopwatch = Stopwatch(self.compute.device)
+        evaluation = Evaluation(contents, stopwatch)
         evaluation.add(split.trials, sides.test)
         summary = evaluation.summary()
+        recipe = contents.system.recipe
         return Result(
             line=line,
-            feature=feature.name,
-            width=feature.width,
-            sample_rate=feature.sample_rate,
-            model=roster.recipe.model.name,
-            codebook=roster.recipe.model.size,
-            **{key: summary[key] for key in ("speakers", "unusable_trials", "leaked_trials", "seconds_per_trial")},
+            feature=recipe.feature.name,
+            width=recipe.feature.width,
+            sample_rate=recipe.feature.sample_rate,
+            model=recipe.model.name,
+            codebook=recipe.model.size,
+            speakers=summary["speakers"],
+            unusable_trials=summary["unusable_trials"],
+            leaked_trials=summary["leaked_trials"],
             training_seconds=training_seconds,
             testing_seconds=stopwatch.seconds["scoring"],
+            seconds_per_trial=summary["seconds_per_trial"],
             right=[outcome.rank == 1 for outcome in evaluation.closed_set],
         )
-
-
-def _joined(batches: Sequence[Extracted]) -> Extracted:
-    frames, digests = Ragged.concatenate([b.frames for b in batches]), torch.cat([b.digests for b in batches])
-    return Extracted(frames, digests, [cause for batch in batches for cause in batch.causes])

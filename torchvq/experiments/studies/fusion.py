@@ -1,24 +1,28 @@
 """Afzal et al., "Combining features at vector level for higher speed and accuracy of speaker identification"."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 from statistics import mean
 from types import MappingProxyType
 
-import torch
-
 from torchvq.core import limits
 from torchvq.core.errors import TorchVQError
 from torchvq.core.timing import Stopwatch
-from torchvq.experiments.config import Config
+from torchvq.experiments.schema import Config
 from torchvq.experiments.studies.base import Sides, Split, Study, whole_numbers
 from torchvq.experiments.studies.report import METHOD, Report, Result, Section, compare
-from torchvq.features.frontend import FEATURES, FrontEnd
-from torchvq.gallery.roster import Roster
+from torchvq.features.cepstral import signed_sum
+from torchvq.features.extraction import Extracted
+from torchvq.features.streams import FRAMES
+from torchvq.gallery.contents import Contents
 from torchvq.models.vq.codebooks import LBG
 from torchvq.output.terminal import duration, progress
+from torchvq.systems.base import Enrolled, System
+from torchvq.systems.enrollment import on_cpu
+from torchvq.systems.fitting import model_frames
 
+TERMS = ("mfcc", "lpc")
 TITLES = {"lpc": "LPC", "mfcc": "MFCC", "mfcc_plus_lpc": "MFCC+LPC", "mfcc_minus_lpc": "MFCC-LPC"}
 # The paper's Table 1, by width and size: speakers correct of 630 with the last three features, and seconds for one.
 PUBLISHED = {
@@ -54,18 +58,22 @@ class Fusion(Study):
         self.sizes = whole_numbers(config, "sizes", 1, limits.CODEBOOK_SIZE)
         if any(size & (size - 1) for size in self.sizes):
             raise TorchVQError(f"sizes={self.sizes} cannot come from one LBG run: use powers of two")
-        self.frontends = {
-            (name, width): FrontEnd(replace(self.recipe.feature, name=name, width=width), self.compute)
-            for name, width in product(("mfcc", "lpc"), self.widths)
-        }
+        self.terms = {(term, width): self._system(term, width) for term, width in product(TERMS, self.widths)}
+
+    def _system(self, name: str, width: int, size: int = 1) -> System:
+        feature = replace(self.recipe.feature, name=name, width=width)
+        model = replace(self.recipe.model, size=size)
+        return replace(self.recipe, feature=feature, model=model).build(self.compute)
 
     def run(self) -> Report:
         _, split = self.read()
-        plain, results = dict(zip(self.frontends, self.extract(split, list(self.frontends.values())))), Results()
+        extracted = dict(zip(self.terms, self.extract(split, list(self.terms.values()))))
+        results = Results()
         with progress("codebooks", len(TITLES) * len(self.widths) * len(self.sizes), "results") as bar:
             for name, width in product(TITLES, self.widths):
-                sides = _signed_sum([(sign, plain[term, width]) for term, sign in FEATURES[name].items()])
-                for result in self._every_size(name, width, split, sides):
+                enroll = _fused(name, {term: extracted[term, width].enroll for term in TERMS})
+                test = _fused(name, {term: extracted[term, width].test for term in TERMS})
+                for result in self._every_size(name, width, split, Sides(enroll, test)):
                     results[name, width, result.codebook] = result
                     bar.update()
         sections = [self._table(results), self._claims(results)]
@@ -73,20 +81,26 @@ class Fusion(Study):
 
     def _every_size(self, name: str, width: int, split: Split, sides: Sides) -> Iterator[Result]:
         """From one LBG run. A size's training time includes the smaller sizes that it grew from."""
-        kept, stopwatch, kernels = self.keep(split, sides), Stopwatch(self.compute.device), self.compute.kernels
-        feature, lbg = replace(self.recipe.feature, name=name, width=width), self.recipe.model
+        largest = self._system(name, width, self.sizes[-1])
+        lbg = largest.recipe.model
         assert isinstance(lbg, LBG)
-        speech = kept.for_training(slice(None), self.compute.device)
-        growing = replace(lbg, size=self.sizes[-1]).fit_every_size(speech, lbg.fit_shared(speech, kernels), kernels)
-        for size in (2**splits for splits in range(self.sizes[-1].bit_length())):
+        speakers = self.speakers(split, sides, largest)
+        speech = model_frames(speakers.features[FRAMES], self.compute.device)
+        kernels = self.compute.kernels
+        growing = lbg.fit_every_size(speech, lbg.fit_shared(speech, kernels), kernels)
+        stopwatch = Stopwatch(self.compute.device)
+        for size in (2**splits for splits in range(lbg.size.bit_length())):
             with stopwatch.stage("training"):
                 models = next(growing)
             if size in self.sizes:
-                roster = Roster.of(replace(self.recipe, feature=feature, model=replace(lbg, size=size)), kept, models)
-                yield self.test(roster, split, sides, f"{TITLES[name]}, width {width}", stopwatch.seconds["training"])
+                enrolled = Enrolled(on_cpu(models.stacked), on_cpu(models.shared), speakers.features.select)
+                contents = Contents(self._system(name, width, size), speakers, enrolled)
+                line = f"{TITLES[name]}, width {width}"
+                yield self.test(contents, split, sides, line, stopwatch.seconds["training"])
 
     def _table(self, results: Results) -> Section:
-        header, rows = ["d x M", *TITLES.values(), "per identification"], []
+        header = ["d x M", *TITLES.values(), "per identification"]
+        rows = []
         text = "Trials answered correctly, for each feature. The time is the mean over the four."
         for width, size in product(self.widths, self.sizes):
             own = [results[name, width, size] for name in TITLES]
@@ -107,12 +121,13 @@ class Fusion(Study):
             ("MFCC-LPC", "mfcc_minus_lpc", 1, "more accurate than MFCC in 93% of cases"),
             ("Half-sized MFCC-LPC", "mfcc_minus_lpc", 2, "at least as accurate as full-sized MFCC"),
         ]
-        header, columns, paragraphs = ["d x M of MFCC"], [], []
+        header = ["d x M of MFCC"]
+        columns = []
+        paragraphs = []
         for title, name, shrink, claim in claims:
             if cases := [(width, size) for width, size in shapes if size // shrink in self.sizes]:
-                cells, tally = compare(
-                    [(results[name, d, size // shrink], results["mfcc", d, size]) for d, size in cases]
-                )
+                pairs = [(results[name, width, size // shrink], results["mfcc", width, size]) for width, size in cases]
+                cells, tally = compare(pairs)
                 paragraphs.append(f"{title}: the paper finds it {claim}. Here it is {tally}.")
                 header.append(title)
                 columns.append(dict(zip(cases, cells)))
@@ -121,10 +136,9 @@ class Fusion(Study):
         return Section("The paper's claims", paragraphs, header, rows)
 
 
-def _signed_sum(terms: list[tuple[int, Sides]]) -> Sides:
-    """What the fused front end would give, without computing MFCC and LPC again."""
-    made = []
-    for side, first in enumerate(terms[0][1]):
-        rows = torch.stack([sign * sides[side].frames.rows for sign, sides in terms]).sum(0)
-        made.append(replace(first, frames=first.frames.with_rows(rows)))
-    return Sides(*made)
+def _fused(name: str, terms: Mapping[str, Extracted]) -> Extracted:
+    """What the front end of `name` would give, without computing MFCC and LPC again."""
+    rows = signed_sum(name, lambda term: terms[term].features.streams[FRAMES].rows)
+    mfcc = terms["mfcc"]
+    frames = mfcc.features.streams[FRAMES].with_rows(rows)
+    return replace(mfcc, features=mfcc.features.with_stream(FRAMES, frames))

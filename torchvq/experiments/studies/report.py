@@ -14,8 +14,8 @@ from matplotlib.ticker import LogLocator
 
 from torchvq.corpora import DataSettings
 from torchvq.experiments import board
-from torchvq.experiments.schema import Config
 from torchvq.experiments.runs import Run, sweep_label
+from torchvq.experiments.schema import Config
 from torchvq.experiments.studies.significance import holm, mcnemar
 from torchvq.kernels import Compute
 from torchvq.output import plots

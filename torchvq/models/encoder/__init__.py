@@ -1,0 +1,1 @@
+"""The neural speaker encoder: filterbank frames to embeddings."""

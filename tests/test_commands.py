@@ -60,7 +60,7 @@ def test_a_first_session(command):
     added = command("enroll", "voices", "--speaker", "di", record("di.wav", 3, 0), "empty.wav").succeeded()
     assert "needs more" in added.out and "skipped empty.wav" in added.err
     assert "already enrolled: 15" in command("enroll", "voices", "people").succeeded().err
-    table = command("identify", "voices", record("new.wav", 1, 9), "--false-accept", 1).succeeded().out
+    table = command("identify", "voices", record("new.wav", 1, 9, 6), "--backend", "torch").succeeded().out
     assert table.splitlines()[2].split()[:3] == ["new.wav", "bo", "bo"]
     assert "speakers left: 3" in command("remove", "voices", "bo").succeeded().err
     listed = json_lines(command("list", "voices", "--json").succeeded())
@@ -124,6 +124,8 @@ MISTAKES = [
     ("identify a.wav voices", "give the gallery's path first"),
     ("identify absent a.wav", "absent: does not exist"),
     ("identify voices a.wav --json --csv", "not allowed"),
+    ("identify voices a.wav --backend jax", "backend=jax"),
+    ("enroll new corpus/enroll --recipe fast", "classic"),
     ("identify voices a.wav --channel 0", "channel=0"),
     ("verify voices a.wav 007", "order of the arguments"),
     ("verify voices 07 a.wav", "did you mean 007"),

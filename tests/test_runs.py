@@ -73,7 +73,7 @@ def test_a_run_is_tested_on_its_saved_split_or_on_other_data(command):
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        ("train codebook=abc", "codebook=abc"),
+        ("train codebook=abc", "codebook=abc is not valid: use a whole number"),
         ("train codebook=0", "codebook=0"),
         ("train codebook=1.5", "codebook=1.5"),
         ("train codebook=16,32", "--multirun"),
@@ -87,6 +87,9 @@ def test_a_run_is_tested_on_its_saved_split_or_on_other_data(command):
         ("train objective=speed", "accuracy"),
         ("train hydra/launcher=joblib", "--multirun"),
         ("train -m hydra/launcher=absent", "basic"),
+        ("train model=3", "kmeans"),
+        ("train data.download=maybe", "true or false"),
+        ("evaluate -m false_accept=0.1,7", "false_accept=7"),
         ("train mfcc", "KEY=VALUE"),
         ("train device=gpu", "device=gpu"),
         ("train device=cuda:99", "device=cpu"),

@@ -26,6 +26,7 @@ from torchvq.gallery import store
 from torchvq.gallery.contents import Contents
 from torchvq.output.tables import write_csv
 from torchvq.output.terminal import note
+from torchvq.systems.calibration import LEAST_FALSE_ACCEPT
 
 SCORE_DECIMALS = 5
 
@@ -46,6 +47,10 @@ class EvaluateSettings(CommonSettings):
     data: DataChoices = DataChoices()
     strangers: int = 0  # Speakers to hold out of the gallery as impostors, for the open-set rates.
     false_accept: float | None = None  # By default the gallery's own.
+
+    def __post_init__(self) -> None:
+        if self.false_accept is not None:
+            require_range("false_accept", self.false_accept, LEAST_FALSE_ACCEPT, 1)
 
 
 def main(overrides: Sequence[str], multirun: bool, print_only: bool) -> None:

@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import yaml
 from hydra import compose, initialize_config_dir
+from hydra._internal.hydra import Hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
@@ -22,7 +23,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException, ValidationError
 
 from torchvq.core.distributed import ProcessGroup
-from torchvq.core.errors import TorchVQError
+from torchvq.core.errors import TorchVQError, require_choice
 from torchvq.experiments.overrides import combinations, quoted, read_settings, values_of
 from torchvq.experiments.runs import finish_sweep, job_folder, new_folder
 from torchvq.experiments.schema import Config, as_node, store_groups
@@ -30,7 +31,8 @@ from torchvq.experiments.schema import Config, as_node, store_groups
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # A wheel, or a checkout.
 SYSTEM_KEYS = ("feature", "model", "codebook")  # Typing one of these customises a recipe.
-TYPE_NAMES = {"Integer": "a whole number", "Float": "a number", "bool": "true or false"}  # By OmegaConf's words.
+PLUGIN_GROUPS = frozenset({"hydra/launcher", "hydra/sweeper"})
+TYPE_NAMES = {"to Integer": "a whole number", "to Float": "a number", "valid bool": "true or false"}  # By OmegaConf's words.
 
 
 @dataclass(frozen=True)
@@ -54,14 +56,14 @@ class Jobs:
         keys = [setting.key for setting in self._settings]
         self._customised = any(key.partition(".")[0] in SYSTEM_KEYS for key in keys)
         self._swept_keys = [setting.key for setting in self._settings if setting.swept]
-        has_plugin = not {"hydra/launcher", "hydra/sweeper"}.isdisjoint(keys)
+        has_plugin = not PLUGIN_GROUPS.isdisjoint(keys)
         if has_plugin and not multirun:
             raise TorchVQError("hydra/launcher and hydra/sweeper are for sweeps: add --multirun")
         if has_plugin and self._group.count > 1:
             raise TorchVQError("hydra/launcher and hydra/sweeper cannot run under torchrun: use one or the other")
         self.is_sweep = bool(self._swept_keys) or has_plugin
         with self._hydra():
-            self.configs = [_plain(compose(name, own)) for own in combinations(self._settings)]
+            self.configs = [_compose(name, own) for own in combinations(self._settings)]
 
     def print_configs(self) -> None:
         print(yaml.safe_dump_all(self.configs, sort_keys=False, allow_unicode=True), end="")
@@ -74,9 +76,8 @@ class Jobs:
         overrides = [f"hydra.sweep.dir={quoted(str(folder))}", *(setting.line for setting in self._settings)]
         try:
             with self._hydra():
-                hydra = GlobalHydra.instance().hydra
-                assert hydra is not None
-                hydra.multirun(self._name, partial(_run_in_sweep, work, self._swept_keys), overrides, False)
+                task = partial(_run_in_sweep, work, self._swept_keys)
+                _running_hydra().multirun(self._name, task, overrides, with_log_configuration=False)
         except _Failed as failed:
             raise failed.args[0] from None
 
@@ -129,6 +130,21 @@ def _run_in_subfolder(work: Callable[[Job, Path], Objective], sweep: Path, job: 
         return work(job, folder)
 
 
+def _compose(name: str, overrides: list[str]) -> Config:
+    loader = _running_hydra().config_loader
+    for override in overrides:
+        key, _, option = override.partition("=")
+        if key.isidentifier() and (options := loader.get_group_options(key)):
+            require_choice(key, option, options)
+    return _plain(compose(name, overrides))
+
+
+def _running_hydra() -> Hydra:
+    hydra = GlobalHydra.instance().hydra
+    assert hydra is not None
+    return hydra
+
+
 def _plain(config: DictConfig) -> Config:
     return cast(Config, OmegaConf.to_container(config, resolve=True))
 
@@ -143,6 +159,6 @@ def _explain(error: Exception) -> str:
         return f"{unknown[1]} is not a setting here: --cfg job lists them"
     if isinstance(error.__cause__, ValidationError):
         cause = str(error.__cause__).splitlines()[0]
-        wanted = next((name for word, name in TYPE_NAMES.items() if cause.endswith(word)), "one plain value")
+        wanted = next((name for word, name in TYPE_NAMES.items() if word in cause), "a plain number or name")
         return f"{first_line.removeprefix('Error merging override ')} is not valid: use {wanted}"
     return f"{first_line.rstrip('.')}; --cfg job lists the settings"

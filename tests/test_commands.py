@@ -60,8 +60,9 @@ def test_a_first_session(command):
     added = command("enroll", "voices", "--speaker", "di", record("di.wav", 3, 0), "empty.wav").succeeded()
     assert "needs more" in added.out and "skipped empty.wav" in added.err
     assert "already enrolled: 15" in command("enroll", "voices", "people").succeeded().err
-    table = command("identify", "voices", record("new.wav", 1, 9, 6), "--backend", "torch").succeeded().out
-    assert table.splitlines()[2].split()[:3] == ["new.wav", "bo", "bo"]
+    unseen = [record("new.wav", 2, 20, 6), record("stranger.wav", STRANGER, 20, 6)]
+    table = command("identify", "voices", *unseen, "--backend", "torch").succeeded().out
+    assert [line.split()[:2] for line in table.splitlines()[2:]] == [["new.wav", "cy"], ["stranger.wav", "(unknown)"]]
     assert "speakers left: 3" in command("remove", "voices", "bo").succeeded().err
     listed = json_lines(command("list", "voices", "--json").succeeded())
     assert [(line["speaker"], line["recordings"]) for line in listed] == [("al", 5), ("cy", 5), ("di", 1)]
@@ -106,10 +107,13 @@ def test_identify_goes_on_past_an_unusable_file_in_every_form(command, voices, c
     assert len(lines) == 4 + len(NAMES) and "(unusable)" in lines[2] and "(unknown)" in lines[3]
 
 
-def test_verify_tells_match_no_match_and_error_apart(command, voices, people, clips):
+def test_verify_tells_match_no_match_and_error_apart(command, voices, clips):
+    unseen = [record(f"{take}.wav", 4, take, 6) for take in range(20, 25)]
+    claims = [command("verify", voices, "--json", "--", NAMES[4], clip) for clip in unseen]
+    matches = [json_lines(claim)[0] for claim in claims if claim.status == 0]
+    assert len(matches) >= 4 and all(line["match"] and line["score"] >= line["threshold"] for line in matches)
     decomposed = unicodedata.normalize("NFD", NAMES[1])
-    (line,) = json_lines(command("verify", voices, decomposed, people / NAMES[1] / "0.wav", "--json").succeeded())
-    assert line["match"] and line["speaker"] == NAMES[1] and line["score"] >= line["threshold"]
+    assert json_lines(command("verify", voices, decomposed, clips[1], "--json"))[0]["speaker"] == NAMES[1]
     wrong = command("verify", voices, "--", "-x", clips[1])
     assert wrong.status == 1 and "no match" in wrong.out
     beaten = command("verify", voices, "007", clips[1], "--false-accept", 1)

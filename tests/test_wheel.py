@@ -13,7 +13,8 @@ def test_the_commands_run_from_an_installed_wheel(tmp_path):
         return subprocess.check_output(line, cwd=tmp_path, env=os.environ | environment, text=True)
 
     # Dependencies come from this environment, so nothing is downloaded.
-    pip, site = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"], tmp_path / "site"
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    site = tmp_path / "site"
     output(*pip, "wheel", "--no-index", "--no-deps", "--no-build-isolation", ROOT)
     output(*pip, "install", "--no-index", "--no-deps", "--target", site, *tmp_path.glob("*.whl"))
     assert str(site) in output(sys.executable, "-c", "import torchvq; print(torchvq.__file__)", PYTHONPATH=str(site))

@@ -129,7 +129,8 @@ def _test_data(run: Run, choices: DataChoices) -> tuple[DataSettings, list[Recor
         changes = {key: given[key] for key in ("join", "channel") if key in given}
         return replace(trained, **changes), run.read_test_split()
     layout = trained.name if trained.root else "folder"
-    data = DataSettings(**{"name": layout} | given)
+    given.setdefault("name", layout)
+    data = DataSettings(**given)
     corpus = data.read()
     return data, corpus.test + corpus.unassigned
 

@@ -32,7 +32,12 @@ _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # A wheel, or a checkout.
 SYSTEM_KEYS = ("feature", "model", "codebook")  # Typing one of these customises a recipe.
 PLUGIN_GROUPS = frozenset({"hydra/launcher", "hydra/sweeper"})
-TYPE_NAMES = {"to Integer": "a whole number", "to Float": "a number", "valid bool": "true or false"}  # By OmegaConf's words.
+# What to ask for, by the words of OmegaConf's refusal.
+TYPE_NAMES = {
+    "to Integer": "a whole number",
+    "to Float": "a number",
+    "valid bool": "true or false",
+}
 
 
 @dataclass(frozen=True)

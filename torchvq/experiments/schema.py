@@ -33,7 +33,7 @@ def filled(defaults: Settings, values: Any, key: str) -> Settings:
     """`defaults` with the values that a config holds under `key`."""
     if not isinstance(values, Mapping):
         raise TorchVQError(f"{key}={values} is not valid: set one of its parts, as {key}.KEY=VALUE")
-    changes = {}
+    changes: Config = {}
     for name, value in values.items():
         inner_key = f"{key}.{name}".lstrip(".")
         if name not in _field_names(defaults):

@@ -12,7 +12,6 @@ from itertools import starmap
 import torch
 from torch import Tensor
 
-from torchvq import audio as audio_input
 from torchvq.audio import Source
 from torchvq.core import limits
 from torchvq.core.errors import TorchVQError, UnusableAudio, require_count
@@ -21,21 +20,20 @@ from torchvq.corpora import note_lookalikes
 from torchvq.features.extraction import Extractor, plan_batches
 from torchvq.features.streams import Features
 from torchvq.gallery import inputs
-from torchvq.gallery.choices import Choices
 from torchvq.gallery.contents import Contents
 from torchvq.gallery.inputs import Audio
-from torchvq.gallery.results import Candidate, Enrollment, Identification, Speaker, Turn, Verification
+from torchvq.gallery.results import Candidate, Enrollment, Identification, Speaker, Verification
 from torchvq.gallery.shelf import Shelf
-from torchvq.kernels import Compute
+from torchvq.gallery.timelines import Timelines
 from torchvq.systems.base import System, probes_at_once
-from torchvq.systems.calibration import FALSE_ACCEPT, threshold
+from torchvq.systems.calibration import FALSE_ACCEPT
 from torchvq.systems.enrollment import read_speakers, train
 
 # Told, after each batch, the number of recordings in it and the number in all.
 Progress = Callable[[int, int], object]
 
 
-class Gallery:
+class Gallery(Timelines):
     """Enrolled speakers, in the file at `path` or, without one, in memory. Threads may share it.
 
     Every change is saved at once, and the first enrollment creates the file. `recipe` (see `docs/method.md`),
@@ -45,28 +43,6 @@ class Gallery:
 
     Audio is a path, or an array or tensor with its `rate`. `channel` counts from 1; by default all are mixed.
     """
-
-    @isolated()
-    def __init__(
-        self,
-        path: str | os.PathLike | None = None,
-        *,
-        recipe: str | None = None,
-        model: str | None = None,
-        codebook: int | None = None,
-        false_accept: float | None = None,
-        exhaustive: bool = False,
-        device: str | torch.device = "auto",
-        backend: str = "auto",
-    ) -> None:
-        if false_accept is not None:
-            threshold(false_accept)
-        self._choices = Choices(recipe, model, codebook)
-        self._false_accept = false_accept
-        self._exhaustive = exhaustive
-        self._compute = Compute.choose(device, backend)
-        self._shelf = Shelf(path, self._compute)
-        self._choices.check(contents.system.recipe if (contents := self._shelf.read()) else None)
 
     @isolated()
     def enroll(
@@ -147,20 +123,6 @@ class Gallery:
         return Verification(name, score >= max(limit, float(scores.max())), score, limit)
 
     @isolated()
-    def timeline(self, audio: Audio, *, rate: int | None = None, channel: int | None = None) -> builtins.list[Turn]:
-        """Who spoke when, in a recording of any length. Silence lies between the turns."""
-        from torchvq.diarization.timeline import find_turns
-
-        contents = self._enrolled()
-        source = inputs.one_source(audio, rate)
-        blocks = audio_input.stream(source, contents.system.sample_rate, inputs.as_channel(channel))
-        found = find_turns(blocks, contents.system, contents.scorer, contents.names, self._threshold(contents))
-        turns = [Turn(*turn) for turn in found]
-        if not turns:
-            raise UnusableAudio(str(source), "holds no speech; check the recording and its channel")
-        return turns
-
-    @isolated()
     def list(self) -> builtins.list[Speaker]:
         """In the order of their names."""
         contents = self._shelf.read_existing() if self._shelf.path else self._shelf.read()
@@ -185,12 +147,6 @@ class Gallery:
                 raise TorchVQError(f"{path}: is already a gallery; choose another name, or delete it first")
             copy.write(contents)
 
-    def _enrolled(self) -> Contents:
-        contents = self._shelf.read_existing()
-        if not contents.names:
-            raise TorchVQError(f"{self._shelf}: has no speakers; enroll some first")
-        return contents
-
     def _known(self, contents: Contents, speaker: str) -> str:
         if (name := inputs.as_name(speaker)) not in contents.names:
             folded = {known.casefold(): known for known in contents.names}
@@ -199,9 +155,6 @@ class Gallery:
             hint = "that is a file, so check the order of the arguments" if os.path.isfile(name) else hint
             raise TorchVQError(f"{self._shelf}: has no speaker {name}; {hint}")
         return name
-
-    def _threshold(self, contents: Contents) -> float:
-        return contents.system.threshold(self._false_accept or contents.false_accept)
 
     def _scores(
         self,

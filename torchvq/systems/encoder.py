@@ -26,6 +26,10 @@ class Encoder:
         """Mono waveforms on the CPU, at 16 kHz and of 0.1 s or more -> (B, D) on the CPU, not normalised."""
         return torch.cat(parallel_map(self._embed, waveforms))
 
+    def windows(self, waveform: Tensor, starts: Sequence[int], length: int) -> Tensor:
+        """Embeddings (W, D) of `length` samples from each of `starts`, or of what is left at the end."""
+        return self([waveform[start : start + length] for start in map(int, starts)])
+
     def _embed(self, waveform: Tensor) -> Tensor:
         frames = torchaudio.compliance.kaldi.fbank(waveform[None], num_mel_bins=FILTERS).to(self.compute.device)
         return self.network((frames - frames.mean(0))[None]).cpu()

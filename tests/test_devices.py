@@ -12,7 +12,6 @@ from pretend_gpu import GPU, PretendGPU
 from support import metrics_of, record_speakers
 from torchvq import Gallery, kernels
 from torchvq.corpora.synthetic import RATE, speak
-from torchvq.features.frontend import frontend_of
 from torchvq.models import TRAINERS
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests use the real GPU")
@@ -20,15 +19,14 @@ pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the other tes
 
 @pytest.fixture(autouse=True)
 def pretend_gpu(monkeypatch):
-    properties = SimpleNamespace(name="a pretend GPU", total_memory=1 << 28)
+    properties = SimpleNamespace(name="a pretend GPU", major=8, minor=0, total_memory=1 << 28)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: properties)
-    monkeypatch.setattr(kernels, "find_spec", lambda name: None)
+    monkeypatch.setattr(kernels.choice, "find_spec", lambda name: None)
     with PretendGPU():
         yield
     kernels.choose_kernels.cache_clear()
-    frontend_of.cache_clear()
 
 
 def test_the_pretend_gpu_refuses_what_cuda_does():
@@ -75,3 +73,9 @@ def test_the_verbs_of_a_gallery(tmp_path, model):
     assert [answer.candidates[0].speaker for answer in gallery.identify_all(tmp_path / "voices/al")] == ["al"] * 3
     assert gallery.verify("al", torch.tensor(clip, device=GPU), rate=RATE).score > 0
     assert "al" in {turn.speaker for turn in gallery.timeline(np.pad(clip, RATE), rate=RATE)}
+
+
+def test_the_selftest_of_a_gpu_without_triton(command, monkeypatch):
+    monkeypatch.setattr("torchvq.evaluation.selftest.GALLERIES", [("paper", "lbg")])
+    report = command("selftest", "--device", "cuda").succeeded().out
+    assert "a pretend GPU" in report and "because Triton is not installed" in report

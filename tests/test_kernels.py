@@ -16,7 +16,8 @@ from torch.testing import assert_close
 
 from support import random
 from torchvq.core.ragged import Ragged
-from torchvq.kernels import Kernels, choose_kernels, reference
+from torchvq.kernels import Kernels, reference
+from torchvq.kernels.cpu.backend import CpuKernels
 from torchvq.kernels.precision import NEGLIGIBLE, Origin
 from torchvq.kernels.reference import Cells
 
@@ -75,7 +76,7 @@ def test_threads_share_a_large_job():
     frames, codebooks = Ragged.pack([random(u, 1 + 37 * u, 12) for u in range(30)]), random(9, 50, 64, 12)
     cpu = torch.device("cpu")
     for offsets in (frames.offsets, None):
-        fused, plain = (distances((k, cpu), frames.rows, offsets, codebooks) for k in (choose_kernels(cpu), Kernels()))
+        fused, plain = (distances((k, cpu), frames.rows, offsets, codebooks) for k in (CpuKernels(), Kernels()))
         assert_close(fused, plain, rtol=2e-5, atol=0)
 
 
@@ -113,7 +114,7 @@ def test_lloyd_step(backend, lengths, width, size, spread):
 @given(st.integers(0, 999), widths, st.sampled_from([3, 40, 120]))
 def test_many_lloyd_steps_in_one_call_equal_those_taken_singly(seed, width, size):
     """Late steps search only the codewords that moved. A call's first step searches them all."""
-    kernels, frames = choose_kernels(torch.device("cpu")), Ragged.pack(random(seed, 2, 700, width))
+    kernels, frames = CpuKernels(), Ragged.pack(random(seed, 2, 700, width))
     together, singly = (frames.rows.view(2, 700, width)[:, :size].clone() for _ in range(2))
     cells = Cells.allocate(frames, size, 30)
     kernels.lloyd_steps(frames, together, torch.ones(2, dtype=torch.bool), cells, 0)
@@ -195,10 +196,10 @@ def test_viterbi_and_forward_against_every_path(backend, lengths, states, left_t
 def test_long_paths_and_many_states(steps, states):
     emissions = Ragged.pack(random(0, 2, steps, states) * 3 - 50)
     chain = random(1, 2, states).log_softmax(1), random(2, 2, states, states).log_softmax(2)
-    fused, plain = (k.viterbi(emissions, *chain) for k in (choose_kernels(torch.device("cpu")), Kernels()))
+    fused, plain = (k.viterbi(emissions, *chain) for k in (CpuKernels(), Kernels()))
     assert_close(fused, plain, rtol=1e-6, atol=0)
     shared = emissions.with_rows(emissions.rows[..., None].expand(-1, -1, 2))
-    fused, plain = (k.forward(shared, *map(torch.exp, chain)) for k in (choose_kernels(torch.device("cpu")), Kernels()))
+    fused, plain = (k.forward(shared, *map(torch.exp, chain)) for k in (CpuKernels(), Kernels()))
     assert_close(fused, plain, rtol=1e-6, atol=0)
 
 
@@ -215,7 +216,7 @@ def test_kmeans_plus_plus_picks_by_squared_distance(backend):
             weights = naive_distances(x, x[None, picks[: m + 1]])[:, 0].square().cpu().numpy()
 
 
-def check_predictors(backend, frames, order, **tolerance):
+def check_lpc(backend, frames, order, **tolerance):
     (kernels, device), length = backend, frames.shape[1]
     lags = [np.correlate(x, x, "full")[length - 1 :][: order + 1] for x in frames.double().numpy()]
     expected = [*(scipy.linalg.solve_toeplitz(own[:-1], own[1:]) for own in lags), np.zeros(order)]
@@ -224,14 +225,14 @@ def check_predictors(backend, frames, order, **tolerance):
 
 
 @given(st.integers(1, 40), st.integers(20, 250), st.integers(1, 14))
-def test_predictors_are_solved_in_float64(backend, count, length, order):
-    check_predictors(backend, random(0, count, length).double(), order, atol=1e-10)
+def test_lpc_is_solved_in_float64(backend, count, length, order):
+    check_lpc(backend, random(0, count, length).double(), order, atol=1e-10)
 
 
 @given(st.integers(1, 12), st.integers(40, 300), st.integers(1, 35))
-def test_float32_predictors_at_any_loudness(backend, count, length, order):
+def test_float32_lpc_at_any_loudness(backend, count, length, order):
     frames = random(0, count, length).cumsum(1) * torch.logspace(-15, 15, count)[:, None]
-    check_predictors(backend, frames, order, rtol=0, atol=1e-6)
+    check_lpc(backend, frames, order, rtol=0, atol=1e-6)
 
 
 def check_log_powers(backend, count, length, filters, width):
@@ -254,7 +255,7 @@ def test_log_powers_at_the_frame_lengths_of_usual_rates_and_of_primes(backend, l
 
 
 def test_each_bin_of_every_short_length():
-    kernels = choose_kernels(torch.device("cpu"))
+    kernels = CpuKernels()
     for length in range(20, 300):
         frames = random(length, 2, length)
         magnitudes = kernels.log_powers(frames, torch.eye(length // 2 + 1), 1e-10).div(2).exp()
@@ -279,18 +280,7 @@ def run_script(name, **environment):
     return done.stdout
 
 
-def test_triton_programs_compile_for_hopper():
-    pytest.importorskip("triton")
-    assert "log_sum_exp" in run_script([Path(__file__).with_name("compile_for_hopper.py")])
-
-
 def test_numba_kernels_on_a_processor_without_wide_vectors(tmp_path):
     arguments = ["-m", "pytest", "-q", __file__, Path(__file__).with_name("test_search.py"), "-k"]
     arguments += ["(numba or many_lloyd or all_distortions) and not without_wide"]
     assert "passed" in run_script(arguments, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path))
-
-
-def test_cuda_without_triton_says_so(monkeypatch, caplog):
-    monkeypatch.setattr("torchvq.kernels.find_spec", lambda name: None)
-    assert choose_kernels.__wrapped__(torch.device("cuda")).name == "torch"
-    assert "Triton is not installed" in caplog.text

@@ -27,7 +27,8 @@ def _pack(frames: Frames) -> Ragged:
     else:
         frames = [torch.as_tensor(sequence) for sequence in frames]
         shapes = {sequence.shape[1:] for sequence in frames}
-    if len(shapes) != 1 or len(width := shapes.pop()) != 1 or not width[0]:
+    frame_shape = shapes.pop() if len(shapes) == 1 else ()
+    if len(frame_shape) != 1 or not frame_shape[0]:
         raise TorchVQError("frames must be a (U, T, d) tensor or a list of (T, d) tensors of one width d")
     packed = Ragged.pack(frames)
     return packed.with_rows(packed.rows.detach().float().contiguous())
@@ -57,7 +58,10 @@ def lbg(
     tolerance: float = LBG.tolerance,
     backend: str = "auto",
 ) -> Tensor:
-    """Linde-Buzo-Gray codebooks, one for each sequence: -> (S, size, d). `iterations` is for each split."""
+    """Codebooks by Linde, Buzo and Gray (1980), one for each sequence: -> (S, size, d).
+
+    `iterations` is for each split.
+    """
     settings = LBG(size, iterations=iterations, tolerance=tolerance)
     return deque(_lloyd(frames, settings, backend).lbg(size), maxlen=1)[0]
 
@@ -80,7 +84,8 @@ def kmeans(
     named = start if isinstance(start, str) else KMeans.start
     lloyd = _lloyd(frames, KMeans(size, seed, iterations=iterations, tolerance=tolerance, start=named), backend)
     if isinstance(start, Tensor):
-        start, shape = start.detach().to(lloyd.means), (len(lloyd.means), size, lloyd.means.shape[1])
+        start = start.detach().to(lloyd.means)
+        shape = (len(lloyd.means), size, lloyd.means.shape[1])
         if start.shape != shape or not start.isfinite().all():
             raise TorchVQError(f"start must be finite, with shape {shape}")
     return lloyd.kmeans(size, start, seed)

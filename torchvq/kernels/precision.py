@@ -25,6 +25,15 @@ UNREACHED = 1e-37
 NEGLIGIBLE = 0.01
 # A predictor that leaves under this share of a frame's energy is perfect.
 PREDICTED = 1e-12
+# Past any distance, and still finite in float32.
+FAR = 3e38
+# The log weight of a component that only fills a block.
+NEVER = -1e38
+# A scale and its inverse must both be normal float32 numbers.
+LARGEST_EXPONENT = 120
+# The centre need only be rough, so it is the mean of about this many codewords of this many speakers.
+CENTRE_CODEWORDS = 8
+CENTRE_SPEAKERS = 32
 
 
 class Origin(NamedTuple):
@@ -36,7 +45,9 @@ class Origin(NamedTuple):
     @staticmethod
     def of(codebooks: Tensor) -> Origin:
         count, size, _ = codebooks.shape
-        sample = codebooks[:: max(1, count // 32), :: max(1, size // 8)]
+        speaker_step = max(1, count // CENTRE_SPEAKERS)
+        codeword_step = max(1, size // CENTRE_CODEWORDS)
+        sample = codebooks[::speaker_step, ::codeword_step]
         return Origin(sample.double().mean((0, 1)).float(), _scale_for(codebooks))
 
     def covering(self, frames: Tensor) -> Origin:
@@ -47,9 +58,9 @@ class Origin(NamedTuple):
 
 
 def _scale_for(points: Tensor) -> float:
-    # NumPy on the CPU: torch would wake its threads, which then spin against the kernels' own.
-    values = points.numpy() if points.is_cpu else points
+    values = points.numpy() if points.is_cpu else points  # NumPy's reductions are quicker on one thread.
     peak = max(float(values.max()), -float(values.min())) if points.numel() else 0.0
     if not math.isfinite(peak):
         raise TorchVQError("frames and codebooks must be finite: remove the NaN or infinite values")
-    return 2.0 ** -max(-120, min(120, math.frexp(peak)[1])) if peak else 2.0**120
+    exponent = math.frexp(peak)[1] if peak else -LARGEST_EXPONENT
+    return 2.0 ** -max(-LARGEST_EXPONENT, min(LARGEST_EXPONENT, exponent))

@@ -10,19 +10,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchvq.core.memory import workspace
 from torchvq.core.ragged import Ragged, ranges
+from torchvq.kernels.chunks import Chunk, score_in_chunks
 from torchvq.kernels.precision import CLOSE, CLOSE_TO_ASSIGN, NEGLIGIBLE, PREDICTED, UNREACHED, Origin
 
 SUBTRACT = "donot_use_mm_for_euclid_dist"
+# cdist rounds more than the fused kernels do, so it redoes more by subtraction.
+CLOSE_IN_CDIST = 4 * CLOSE
+MOST_CHUNK_FRAMES = 2048
 # Windowed frames (N, samples) to features (N, width).
 Transform = Callable[[Tensor], Tensor]
-
-
-def workspace(device: torch.device) -> int:
-    """Floats that one temporary may hold: the cache on a CPU, a small share of a GPU's memory."""
-    if device.type != "cuda":
-        return 1 << 20
-    return min(1 << 28, torch.cuda.get_device_properties(device).total_memory // 128)
 
 
 class Cells(NamedTuple):
@@ -37,49 +35,29 @@ class Cells(NamedTuple):
 
     @staticmethod
     def allocate(frames: Ragged, size: int, most_steps: int) -> "Cells":
-        new, rows, count, whole = frames.rows.new_zeros, len(frames.rows), len(frames), torch.int32
-        totals = frames.rows.new_empty(most_steps + 1, count)
+        zeros = frames.rows.new_zeros
+        totals = frames.rows.new_empty(most_steps + 1, len(frames))
         totals[0] = torch.inf
-        counts, empty, steps = new(count, size, dtype=whole), new(count, dtype=whole), new(count, dtype=torch.int64)
-        return Cells(new(rows, dtype=whole), new(rows), counts, empty, steps, totals)
+        return Cells(
+            labels=zeros(len(frames.rows), dtype=torch.int32),
+            errors=zeros(len(frames.rows)),
+            counts=zeros(len(frames), size, dtype=torch.int32),
+            empty=zeros(len(frames), dtype=torch.int32),
+            steps=zeros(len(frames), dtype=torch.int64),
+            totals=totals,
+        )
 
 
-def _sum_sequences(values: Tensor, offsets: Tensor) -> Tensor:
-    bounds = offsets.expand(len(values), -1).contiguous()
-    return torch.segment_reduce(values, "sum", offsets=bounds, axis=1, unsafe=True)
+def _room(device: torch.device, floats_each: int) -> int:
+    """How many things of that size fit the workspace."""
+    return max(1, workspace(device) // floats_each)
 
 
-def score_in_chunks(
-    costs: Callable[[slice, slice], Tensor],
-    rows: Tensor,
-    offsets: Tensor | None,
-    count: int,
-    steps: tuple[int, int],
-    sum_sequences: Callable[[Tensor, Tensor], Tensor] = _sum_sequences,
-) -> Tensor:
-    """Gather `costs(speakers, frames) -> (s, n)`, in chunks of `steps`, into (U, S) sums or (N, S)."""
-    speaker_step, frame_step = steps
-    out = rows.new_zeros(count, len(rows) if offsets is None else len(offsets) - 1)
-    for start in range(0, len(rows), frame_step):
-        frames = slice(start, min(start + frame_step, len(rows)))
-        if offsets is not None:
-            first, last = torch.searchsorted(offsets, torch.tensor([start, frames.stop - 1]), right=True).tolist()
-            edges = (offsets[first - 1 : last + 1].clamp(start, frames.stop) - start).to(rows.device)
-        for speaker in range(0, count, speaker_step):
-            speakers = slice(speaker, min(speaker + speaker_step, count))
-            part = costs(speakers, frames)
-            if offsets is None:
-                out[speakers, frames] = part
-            else:
-                out[speakers, first - 1 : last] += sum_sequences(part, edges)
-    return out.T
-
-
-def _steps(rows: Tensor, size: int) -> tuple[int, int]:
+def _chunk(rows: Tensor, size: int) -> Chunk:
     """Speakers and frames whose (s, n, M) products fill the workspace."""
-    room = max(1, workspace(rows.device) // max(size, rows.shape[1]))
-    frames = max(1, min(len(rows), room, 2048))
-    return room // frames, frames
+    pairs = _room(rows.device, max(size, rows.shape[1]))
+    frames = max(1, min(len(rows), pairs, MOST_CHUNK_FRAMES))
+    return Chunk(pairs // frames, frames)
 
 
 def with_squares(rows: Tensor) -> Tensor:
@@ -89,8 +67,9 @@ def with_squares(rows: Tensor) -> Tensor:
 
 def _own_terms(frames: Ragged, weights: Tensor, biases: Tensor) -> Iterator[tuple[Tensor, Ragged, Tensor, Tensor]]:
     """Groups of like sequences: their indices, rows, padded rows (u, T, d) and products with their own models."""
-    for group in frames.similar_lengths(max(1, workspace(weights.device) // max(weights.shape[1:]))):
-        part, which = frames.select(group), group.to(weights.device) % len(weights)
+    for group in frames.similar_lengths(_room(weights.device, max(weights.shape[1:]))):
+        part = frames.select(group)
+        which = group.to(weights.device) % len(weights)
         x = part.padded()
         yield group, part, x, torch.baddbmm(biases[which, None], x, weights[which].mT)
 
@@ -116,18 +95,18 @@ class Kernels:
         origin = origin.covering(rows)
 
         def costs(speakers: slice, frames: slice) -> Tensor:
-            x, c = rows[frames] * origin.scale, codebooks[speakers] * origin.scale
+            x = rows[frames] * origin.scale
+            c = codebooks[speakers] * origin.scale
             if cityblock:
                 return torch.cdist(x.expand(len(c), -1, -1), c, p=1).amin(2)
             centred = origin.apply(rows[frames])
             best = torch.cdist(centred.expand(len(c), -1, -1), origin.apply(codebooks[speakers])).amin(2)
-            # The rule is stricter here, as cdist rounds more than the fused kernels do.
-            close = (best.square() < 4 * CLOSE * centred.square().sum(1)).any(1).nonzero()[:, 0]
+            close = (best.square() < CLOSE_IN_CDIST * centred.square().sum(1)).any(1).nonzero()[:, 0]
             best[close] = torch.cdist(x.expand(len(close), -1, -1), c[close], compute_mode=SUBTRACT).amin(2)
             return best
 
-        steps = _steps(rows, codebooks.shape[1])
-        return score_in_chunks(costs, rows, offsets, len(codebooks), steps) / origin.scale
+        chunk = _chunk(rows, codebooks.shape[1])
+        return score_in_chunks(costs, rows, offsets, len(codebooks), chunk) / origin.scale
 
     def best_distances(
         self, frames: Ragged, codebooks: Tensor, origin: Origin, top: int, gains: Tensor | None = None
@@ -136,6 +115,17 @@ class Kernels:
 
         They are ranked after multiplying by `gains`, (S,) or (U, S). A back end may give infinity for the others.
         """
+        if self.search_repays(frames, codebooks, origin, top):
+            return self.search(frames, codebooks, origin, top, gains)
+        return self.distances(frames.rows, frames.offsets, codebooks, origin)
+
+    def search_repays(self, frames: Ragged, codebooks: Tensor, origin: Origin, top: int) -> bool:
+        return False
+
+    def search(
+        self, frames: Ragged, codebooks: Tensor, origin: Origin, top: int, gains: Tensor | None = None
+    ) -> Tensor:
+        """`best_distances`, by dropping hopeless speakers early. The reference drops none."""
         return self.distances(frames.rows, frames.offsets, codebooks, origin)
 
     def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
@@ -147,7 +137,7 @@ class Kernels:
         def costs(speakers: slice, frames: slice) -> Tensor:
             return (weights[speakers] @ rows[frames].T + biases[speakers, :, None]).logsumexp(1)
 
-        return score_in_chunks(costs, rows, offsets, len(weights), _steps(rows, weights.shape[1]))
+        return score_in_chunks(costs, rows, offsets, len(weights), _chunk(rows, weights.shape[1]))
 
     def own_log_sum_exp(self, frames: Ragged, weights: Tensor, biases: Tensor) -> Tensor:
         """`log_sum_exp` of each sequence's rows under its own K models: (U, K, M, d), (U, K, M) -> (N, K)."""
@@ -166,14 +156,19 @@ class Kernels:
         Gives their sums (U, M), the sums of [x^2, x] weighted by them (U, M, 2d), and the summed `log_sum_exp` (U,).
         Without `squares` the second is of x alone, (U, M, d).
         """
-        width, aligned = frames.rows.shape[1], weights.shape[2] // 2
-        shape = (len(frames), biases.shape[1], 2 * width)
-        counts, sums, totals = (biases.new_zeros(shape[:axes]) for axes in (2, 3, 1))
+        width = frames.rows.shape[1]
+        aligned = weights.shape[2] // 2
+        size = biases.shape[1]
+        counts = biases.new_zeros(len(frames), size)
+        sums = biases.new_zeros(len(frames), size, 2 * width)
+        totals = biases.new_zeros(len(frames))
         weights = pad(weights.unflatten(2, (2, aligned)), (0, width - aligned)).flatten(2)
         for group, part, x, terms in _own_terms(frames.with_rows(with_squares(frames.rows)), weights, biases):
-            which, real = group.to(x.device), (torch.arange(x.shape[1]) < part.lengths[:, None]).to(x)
+            which = group.to(x.device)
+            real = (torch.arange(x.shape[1]) < part.lengths[:, None]).to(x)
             posteriors = terms.softmax(2).mul_(real[..., None])
-            counts[which], sums[which] = posteriors.sum(1), posteriors.mT @ x
+            counts[which] = posteriors.sum(1)
+            sums[which] = posteriors.mT @ x
             totals[which] = (terms.logsumexp(2) * real).sum(1)
         return counts, sums if squares else sums[..., width:], totals
 
@@ -183,8 +178,9 @@ class Kernels:
         y is a frame's first `width` features, then 1. Posteriors are as in `posterior_sums`, with K <= width.
         Each is lowered by NEGLIGIBLE, to zero at the least, so a frame is in few components.
         """
-        size, aligned = biases.shape[1], weights.shape[2] // 2
-        room = max(1, workspace(biases.device) // (size * width))
+        size = biases.shape[1]
+        aligned = weights.shape[2] // 2
+        room = _room(biases.device, size * width)
         out = biases.new_zeros(len(frames), size, width + 1, width + 1)
         for group in frames.similar_lengths(room):
             part = frames.select(group)
@@ -197,31 +193,37 @@ class Kernels:
         return out
 
     def viterbi(self, emissions: Ragged, log_start: Tensor, log_transitions: Tensor) -> tuple[Tensor, Tensor]:
-        """Each sequence's likeliest path: log-likelihoods (N, K), (U, K), (U, K from, K to) -> (N,) int64, (U,).
+        """Each sequence's likeliest path (Viterbi, 1967), and its log-probability.
 
-        The second result is the path's log-probability. Ties go to the lower state, and -inf forbids.
+        Log-likelihoods (N, K), (U, K), (U, K from, K to) -> (N,) int64, (U,).
+        Ties go to the lower state, and -inf forbids.
         """
-        (order, steps), rows = _in_step(emissions), emissions.rows
-        best, moves = log_start[order].double(), log_transitions[order]
+        order, steps = _in_step(emissions)
+        rows = emissions.rows
+        best = log_start[order].double()
+        moves = log_transitions[order]
         origins = torch.zeros_like(rows, dtype=torch.int32)
         for t, at in enumerate(steps):
             running = best[: len(at)]
             if t:
                 reached = (running[..., None] + moves[: len(at)]).max(1)
-                running[:], origins[at] = reached.values, reached.indices.int()
+                running[:] = reached.values
+                origins[at] = reached.indices.int()
             running += rows[at]
-        (totals, state), states = best.max(1), rows.new_empty(len(rows), dtype=torch.int64)
+        totals, state = best.max(1)
+        states = rows.new_empty(len(rows), dtype=torch.int64)
         for at in reversed(steps):
             states[at] = state[: len(at)]
             state[: len(at)] = origins[at, states[at]]
         return states, totals[order.argsort()].float().where(emissions.lengths.to(rows.device) > 0, 0)
 
     def forward(self, emissions: Ragged, start: Tensor, transitions: Tensor) -> Tensor:
-        """The log-likelihood, over all paths, of each sequence under each speaker's chain: -> (U, S).
+        """The forward algorithm (Rabiner, 1989): each sequence's log-likelihood under each speaker's chain: -> (U, S).
 
         `emissions` are finite log-likelihoods (N, K, S). `start` (S, K) and `transitions` (S, K, K) are probabilities.
         """
-        (order, steps), rows = _in_step(emissions), emissions.rows
+        order, steps = _in_step(emissions)
+        rows = emissions.rows
         totals = rows.new_zeros(len(start), len(order), dtype=torch.float64)
         expected = start[:, None].expand(-1, len(order), -1)
         for at in steps:
@@ -242,24 +244,33 @@ class Kernels:
     def lloyd_steps(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells, tolerance: float) -> None:
         """For each `active` speaker, fill in `cells` and move each codeword to its cell's mean, in place.
 
-        The frames are centred and of about unit size. The codeword of an empty cell stays where it is. A speaker
-        stops being active when its total error is zero, or falls by less than the share `tolerance`. A back end may
-        repeat this for a speaker who is still active, has steps left and has no empty cell.
+        This is Lloyd's algorithm (1982), on frames that are centred and of about unit size.
+        The codeword of an empty cell stays where it is. A speaker stops being active when its total error is zero,
+        or falls by less than the share `tolerance`.
+        A back end may repeat this for a speaker who is still active, has steps left and has no empty cell.
         """
-        before, totals = cells.totals.gather(0, cells.steps[None]), self._lloyd_step(frames, codebooks, active, cells)
-        cells.steps.add_(active)
-        cells.totals.scatter_(0, cells.steps[None], totals.where(active, before))
+        before = cells.totals.gather(0, cells.steps[None])
+        moved = codebooks.clone(memory_format=torch.contiguous_format)  # A step that fails can then be taken again.
+        totals = self._lloyd_step(frames, moved, active, cells)
         cells.empty.copy_((cells.counts == 0).sum(1))
-        active &= (totals < before[0] * (1 - tolerance)) & (totals > 0)
+        latest = totals.where(active, before)
+        improving = (totals < before[0] * (1 - tolerance)) & (totals > 0)
+        codebooks.copy_(moved)
+        cells.steps.add_(active)
+        cells.totals.scatter_(0, cells.steps[None], latest)
+        active &= improving
 
     def _lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> Tensor:
         """Fills in labels, errors and counts, moves the codewords, and gives the total errors (S,)."""
         totals = codebooks.new_zeros(len(codebooks))
         size, width = codebooks.shape[1:]
-        device, chosen = codebooks.device, active.nonzero()[:, 0].cpu()
-        subset, room = frames.select(chosen), max(1, workspace(device) // max(size, width))
+        device = codebooks.device
+        chosen = active.nonzero()[:, 0].cpu()
+        subset = frames.select(chosen)
+        room = _room(device, max(size, width))
         for group in subset.similar_lengths(room):
-            part, speakers = subset.select(group), chosen[group].to(device)
+            part = subset.select(group)
+            speakers = chosen[group].to(device)
             c = codebooks[speakers]
             labels = torch.cat([_nearest(x, c) for x in part.padded().split(room, 1)], 1)
             labels = labels[part.owners, part.positions]
@@ -271,30 +282,37 @@ class Kernels:
             codebooks[speakers] = c + (sums / counts.clamp(min=1)[:, None]).view_as(c)
             errors = residuals.square().sum(1)
             where = ranges(frames.offsets[chosen[group]], part.lengths).to(device)
-            cells.labels[where], cells.errors[where] = labels.int(), errors
+            cells.labels[where] = labels.int()
+            cells.errors[where] = errors
             cells.counts[speakers] = counts.view(-1, size).int()
             totals[speakers] = part.with_rows(errors).reduce("sum")
         return totals
 
     def kmeans_plus_plus(self, frames: Ragged, draws: Tensor) -> Tensor:
-        """k-means++: the (S, M) frames that uniform `draws` (M,) pick, as places in their sequences."""
-        picks = torch.zeros(len(frames), len(draws), dtype=torch.int64, device=frames.rows.device)
-        for group in frames.similar_lengths(max(1, workspace(picks.device) // frames.rows.shape[1])):
-            part, speakers = frames.select(group), group.to(picks.device)
-            x, last = part.padded(), part.lengths.to(picks.device)[:, None] - 1
-            real = torch.arange(x.shape[1], device=x.device) <= last
-            weights, nearest = real.float(), torch.where(real, torch.inf, 0.0)
+        """k-means++ (Arthur and Vassilvitskii, 2007): where in each sequence uniform `draws` (M,) pick: -> (S, M)."""
+        device = frames.rows.device
+        picks = torch.zeros(len(frames), len(draws), dtype=torch.int64, device=device)
+        for group in frames.similar_lengths(_room(device, frames.rows.shape[1])):
+            part = frames.select(group)
+            speakers = group.to(device)
+            x = part.padded()
+            last = part.lengths.to(device)[:, None] - 1
+            real = torch.arange(x.shape[1], device=device) <= last
+            weights = real.float()
+            nearest = torch.where(real, torch.inf, 0.0)
             for m, draw in enumerate(draws.tolist()):
                 running = weights.double().cumsum(1)
                 pick = torch.searchsorted(running, running[:, -1:] * draw, right=True).minimum(last)
                 picks[speakers, m] = pick[:, 0]
                 codeword = x.take_along_dim(pick[..., None], 1)
-                weights = nearest = nearest.minimum((x - codeword).square().sum(2))
+                nearest = nearest.minimum((x - codeword).square().sum(2))
+                weights = nearest
         return picks
 
     def map_frames(self, transform: Transform, samples: Tensor, starts: Tensor, window: Tensor, width: int) -> Tensor:
         """`transform` on the windowed frames that begin at `starts` (N,) in `samples`, in chunks: -> (N, width)."""
-        out, step = window.new_empty(len(starts), width), max(1, workspace(window.device) // 2 // len(window))
+        out = window.new_empty(len(starts), width)
+        step = _room(window.device, 2 * len(window))  # A frame and its spectrum.
         for first in range(0, len(starts), step):
             out[first : first + step] = transform(self._windowed(samples, starts[first : first + step], window))
         return out
@@ -313,14 +331,17 @@ class Kernels:
             return logs if basis is None else logs @ basis
 
     def lpc(self, frames: Tensor, order: int) -> Tensor:
-        """Linear predictors, by autocorrelation and Levinson-Durbin in float64: (N, samples) -> (N, order).
+        """LPC by autocorrelation and Levinson-Durbin (Makhoul, 1975), in float64: (N, samples) -> (N, order).
 
         A frame with no energy gives zeros, and one that a lower order predicts perfectly stops at that order.
         """
-        x, length = frames.double(), frames.shape[1]
+        x = frames.double()
+        length = frames.shape[1]
         lags = torch.stack([(x[:, lag:] * x[:, : length - lag]).sum(1) for lag in range(order + 1)])
         backwards = lags.flip(0)  # Frames are last, so that each step works on whole rows.
-        predictor, error, floor = torch.zeros_like(lags[1:]), lags[0].clone(), lags[0] * PREDICTED
+        predictor = torch.zeros_like(lags[1:])
+        error = lags[0].clone()
+        floor = lags[0] * PREDICTED
         for k in range(order):
             unexplained = lags[k + 1] - (predictor[:k] * backwards[order - k : order]).sum(0)
             reflection = torch.where(error > floor, unexplained / error, 0.0)

@@ -5,9 +5,9 @@ from numpy.typing import NDArray as Array
 
 from torchvq.core.jit import compiled
 from torchvq.kernels.cpu import simd
-from torchvq.kernels.cpu.loops import FAR, scratch
+from torchvq.kernels.cpu.loops import scratch
 from torchvq.kernels.cpu.simd import LANES, load, load_first, maximum, splat, store
-from torchvq.kernels.precision import UNREACHED
+from torchvq.kernels.precision import FAR, UNREACHED
 
 
 @compiled
@@ -16,20 +16,30 @@ def viterbi(
 ) -> None:
     """The states moved to lie along the lanes."""
     states = emissions.shape[1]
-    best, reached, came = scratch(states), scratch(states), scratch(states)
+    best = scratch(states)
+    reached = scratch(states)
+    came = scratch(states)
     for u in sequences:
-        first, steps = offsets[u], offsets[u + 1] - offsets[u]
-        origins, total, state = np.empty((steps, states), np.int32), 0.0, 0
+        first = offsets[u]
+        steps = offsets[u + 1] - offsets[u]
+        origins = np.empty((steps, states), np.int32)
+        total = 0.0
+        state = 0
         for j in range(states):
-            reached[j], came[j] = start[u, j], 0
+            reached[j] = start[u, j]
+            came[j] = 0
         for t in range(steps):
-            peak, state = np.float32(-FAR), 0
+            peak = np.float32(-FAR)
+            state = 0
             for j in range(states):
-                best[j], origins[t, j] = reached[j] + emissions[first + t, j], came[j]
-                peak, state = max(peak, best[j]), j if best[j] > peak else state
+                best[j] = reached[j] + emissions[first + t, j]
+                origins[t, j] = came[j]
+                state = j if best[j] > peak else state
+                peak = max(peak, best[j])
             total += float(peak)
             for j in range(0, states, LANES):
-                highest, origin = splat(-np.inf), splat(0.0)
+                highest = splat(-np.inf)
+                origin = splat(0.0)
                 for i in range(states):
                     candidate = load_first(moves, (u * states + i) * states + j, states - j) + (best[i] - peak)
                     origin = simd.where_less(highest, candidate, np.float32(i), origin)
@@ -38,21 +48,26 @@ def viterbi(
                 store(came, j, origin)
         totals[u] = total
         for t in range(steps - 1, -1, -1):
-            path[first + t], state = state, origins[t, state]
+            path[first + t] = state
+            state = origins[t, state]
 
 
 @compiled
 def forward(emissions: Array, offsets: Array, start: Array, moves: Array, out: Array, sequences: Array) -> None:
     """Speakers lie along the lanes: `start` is (K, S), and `moves` is (K to, K from, S)."""
     states, speakers = start.shape
-    expected, shares = scratch(states * LANES), scratch(states * LANES)
+    expected = scratch(states * LANES)
+    shares = scratch(states * LANES)
     for u in sequences:
         for s in range(0, speakers, LANES):
-            count, total, lost = speakers - s, splat(0.0), splat(0.0)
+            count = speakers - s
+            total = splat(0.0)
+            lost = splat(0.0)
             for k in range(states):
                 store(expected, k * LANES, load_first(start, k * speakers + s, count))
             for t in range(offsets[u], offsets[u + 1]):
-                peak, sums = splat(-FAR), splat(0.0)
+                peak = splat(-FAR)
+                sums = splat(0.0)
                 for k in range(states):
                     term = simd.log(maximum(load(expected, k * LANES), UNREACHED))
                     term = term + load_first(emissions, (t * states + k) * speakers + s, count)
@@ -70,5 +85,7 @@ def forward(emissions: Array, offsets: Array, start: Array, moves: Array, out: A
                         chance = chance + load(shares, i * LANES) * move
                     store(expected, k * LANES, chance * scale)
                 gain = peak + simd.log(sums) - lost  # Kahan's summation.
-                total, lost = total + gain, (total + gain - total) - gain
+                rounded = total + gain
+                lost = (rounded - total) - gain
+                total = rounded
             simd.store_first(out, u * speakers + s, count, total)

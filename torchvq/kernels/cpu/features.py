@@ -1,4 +1,4 @@
-"""The Numba loops that cut frames of audio, and fit linear predictors to them."""
+"""The Numba loops that cut frames of audio, and compute their LPC."""
 
 from functools import partial
 
@@ -8,6 +8,9 @@ from numpy.typing import NDArray as Array
 from torchvq.core.jit import compiled
 from torchvq.kernels.cpu.simd import LANES, load_first, store_first
 from torchvq.kernels.precision import PREDICTED
+
+# The lags that share each load of a sample.
+LAGS_AT_ONCE = 4
 
 
 @compiled
@@ -21,12 +24,13 @@ def windowed(samples: Array, starts: Array, window: Array, out: Array) -> None:
 
 @partial(compiled, fastmath=True)
 def autocorrelation(frames: Array, out: Array) -> None:
-    length, lags = frames.shape[1], out.shape[1]
-    x = np.zeros(length + lags + 4)
+    length = frames.shape[1]
+    lags = out.shape[1]
+    x = np.zeros(length + lags + LAGS_AT_ONCE)
     for n in range(len(frames)):
         for i in range(length):
             x[i] = frames[n, i]
-        for lag in range(0, lags, 4):  # Four lags share each load of x[i].
+        for lag in range(0, lags, LAGS_AT_ONCE):
             a = b = c = d = 0.0
             later = x[lag:]
             for i in range(length):
@@ -45,11 +49,15 @@ def levinson_durbin(lags: Array, out: Array) -> None:
     for start in range(0, len(out), LANES):  # A few frames at each order, so that their divisions overlap.
         for k in range(out.shape[1]):
             for n in range(start, min(start + LANES, len(out))):
-                error, unexplained = errors[n - start] if k else lags[n, 0], lags[n, k + 1]
+                error = errors[n - start] if k else lags[n, 0]
+                unexplained = lags[n, k + 1]
                 for i in range(k):
                     unexplained -= out[n, i] * lags[n, k - i]
                 reflection = unexplained / error if error > lags[n, 0] * PREDICTED else 0.0
                 for i in range((k + 1) // 2):
-                    low, high = out[n, i], out[n, k - 1 - i]
-                    out[n, i], out[n, k - 1 - i] = low - reflection * high, high - reflection * low
-                out[n, k], errors[n - start] = reflection, error - unexplained * reflection
+                    low = out[n, i]
+                    high = out[n, k - 1 - i]
+                    out[n, i] = low - reflection * high
+                    out[n, k - 1 - i] = high - reflection * low
+                out[n, k] = reflection
+                errors[n - start] = error - unexplained * reflection

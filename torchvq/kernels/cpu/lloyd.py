@@ -8,7 +8,7 @@ from numpy.typing import NDArray as Array
 
 from torchvq.core.jit import compiled
 from torchvq.kernels.cpu import simd
-from torchvq.kernels.cpu.loops import FAR, expand, round_up, scratch, transpose
+from torchvq.kernels.cpu.loops import expand, round_up, scratch, transpose
 from torchvq.kernels.cpu.simd import (
     BLOCK,
     LANES,
@@ -21,7 +21,7 @@ from torchvq.kernels.cpu.simd import (
     step,
     store,
 )
-from torchvq.kernels.precision import CLOSE_TO_ASSIGN
+from torchvq.kernels.precision import CLOSE_TO_ASSIGN, FAR
 
 # When more than this share of the codewords have moved, searching them all is as quick.
 MOST_MOVERS = 0.6
@@ -31,11 +31,14 @@ MOST_MOVERS = 0.6
 def _nearest(
     tiles: Array, t: int, rows: Array, norms: Array, shape: tuple[int, int], subtract: bool
 ) -> tuple[LanesType, ...]:
-    (size, width), best, labels = shape, splat(FAR), splat(0.0)
+    size, width = shape
+    best = splat(FAR)
+    labels = splat(0.0)
     for m in range(0, size, BLOCK):
         block = (tiles, t * width, rows, m * width, width, norms, m, width)
         costs = simd.squared_differences(*block) if subtract else simd.products(*block)
-        least, place = costs[0], splat(0.0)
+        least = costs[0]
+        place = splat(0.0)
         for i in range(1, BLOCK):
             place = simd.where_less(costs[i], least, float32(i), place)
             least = minimum(costs[i], least)
@@ -48,7 +51,8 @@ def _nearest(
 def _tiled(frames: Array) -> tuple[Array, Array]:
     """The frames' tiles, and their squared lengths."""
     count, width = frames.shape
-    tiles, lengths = scratch(round_up(count, LANES) * width), scratch(count)
+    tiles = scratch(round_up(count, LANES) * width)
+    lengths = scratch(count)
     for t in range(0, count, LANES):
         transpose(frames, t, min(LANES, count - t), tiles[t * width :])
         length = splat(0.0)
@@ -65,9 +69,15 @@ def _assign(tiled: tuple[Array, Array], codebook: Array, ceilings: Array, best: 
     `ceilings` are distances that these will be compared with, which tells how exact they must be. `best` may be
     the same array.
     """
-    (tiles, lengths), (size, width) = tiled, codebook.shape[1:]
-    padded, one, have_plain_rows = round_up(size, BLOCK), float32(1), False
-    rows, plain_rows, norms, unused = scratch(padded * width), scratch(padded * width), scratch(padded), scratch(padded)
+    tiles, lengths = tiled
+    size, width = codebook.shape[1:]
+    padded = round_up(size, BLOCK)
+    one = float32(1)
+    have_plain_rows = False
+    rows = scratch(padded * width)
+    plain_rows = scratch(padded * width)
+    norms = scratch(padded)
+    unused = scratch(padded)
     zeros = np.zeros(max(width, padded), float32)
     expand(codebook, 0, zeros, one, -2.0, rows, norms)
     for t in range(0, len(lengths), LANES):
@@ -108,8 +118,12 @@ def _search_moved(
 
     No codeword that stayed is nearer than before. So only a frame whose own moved away must meet those again.
     """
-    (labels, errors), (size, width) = last, codebook.shape[1:]
-    movers, doubtful, count, doubts = np.empty(size, int32), np.empty(len(frames), int32), 0, 0
+    labels, errors = last
+    size, width = codebook.shape[1:]
+    movers = np.empty(size, int32)
+    doubtful = np.empty(len(frames), int32)
+    count = 0
+    doubts = 0
     for m in range(size):
         movers[count] = m
         count += moved[m]
@@ -119,14 +133,17 @@ def _search_moved(
         nearer = count > 0 and best[t] < errors[t]
         doubtful[uint32(doubts)] = t  # Unsigned indices skip Numba's test for negative ones.
         doubts += moved[uint32(labels[t])] & (not nearer)
-        best[t], found[t] = (best[t], movers[uint32(found[t])]) if nearer else (errors[t], labels[t])
+        best[t] = best[t] if nearer else errors[t]
+        found[t] = movers[uint32(found[t])] if nearer else labels[t]
     if doubts:
-        again, places = scratch(doubts), scratch(doubts)
+        again = scratch(doubts)
+        places = scratch(doubts)
         for n in range(doubts):
             again[n] = FAR
         _assign(_tiled(_gather(frames, doubtful, doubts)), codebook, again, again, places)
         for n in range(doubts):
-            best[doubtful[n]], found[doubtful[n]] = again[n], places[n]
+            best[doubtful[n]] = again[n]
+            found[doubtful[n]] = places[n]
 
 
 @step
@@ -145,7 +162,8 @@ def _move(sums: Array, counts: Array, codebook: Array) -> None:
     stride = round_up(width, LANES)
     for m in range(size):
         for j in range(0, width, LANES):
-            shift = load(sums, m * stride + j) * (float32(min(counts[m], 1)) / float32(max(counts[m], 1)))
+            share = float32(min(counts[m], 1)) / float32(max(counts[m], 1))  # Zero for an empty cell.
+            shift = load(sums, m * stride + j) * share
             store(sums, m * stride + j, load_first(codebook, m * width + j, width - j) + shift)
     for m in range(size):  # Apart from the loads above, which would wait on these overlapping stores.
         for j in range(0, width, LANES):
@@ -160,12 +178,16 @@ def _relabel(found: Array, labels: Array, first: bool, counts: Array, moved: Arr
     """
     changes = 0
     for t in range(len(labels)):  # With no branch, which could not be predicted.
-        changed[uint32(changes)], left[uint32(changes)], labels[t] = t, labels[t], found[t]
+        changed[uint32(changes)] = t
+        left[uint32(changes)] = labels[t]
+        labels[t] = found[t]
         changes += first | (left[uint32(changes)] != labels[t])
     for m in range(len(counts)):
-        moved[m], counts[m] = first, 0 if first else counts[m]
+        moved[m] = first
+        counts[m] = 0 if first else counts[m]
     for n in range(changes):
-        old, new = uint32(left[n]), uint32(labels[changed[n]])
+        old = uint32(left[n])
+        new = uint32(labels[changed[n]])
         moved[old] = moved[new] = True
         counts[old] -= not first
         counts[new] += 1
@@ -181,38 +203,56 @@ def lloyd_steps(
     Residuals around a mean sum to zero, so only the frames that change cells move the codewords.
     The first step has no means yet, and the last sums every frame again to shed the rounding.
     """
-    (size, width), steps, totals = codebooks.shape[1:], cells.steps, cells.totals
-    moved, sums = np.empty(size, np.bool_), scratch(size * round_up(width, LANES))
+    size, width = codebooks.shape[1:]
+    steps = cells.steps
+    totals = cells.totals
+    moved = np.empty(size, np.bool_)
+    sums = scratch(size * round_up(width, LANES))
     for s in speakers:
-        frames, labels = rows[offsets[s] : offsets[s + 1]], cells.labels[offsets[s] : offsets[s + 1]]
-        codebook, counts, count = codebooks[s : s + 1], cells.counts[s], len(frames)
-        tiled, errors, best, found = _tiled(frames), scratch(count), scratch(count), scratch(count)
-        changed, left = np.empty(count, int32), np.empty(count, int32)
+        frames = rows[offsets[s] : offsets[s + 1]]
+        labels = cells.labels[offsets[s] : offsets[s + 1]]
+        codebook = codebooks[s : s + 1]
+        counts = cells.counts[s]
+        count = len(frames)
+        tiled = _tiled(frames)
+        errors = scratch(count)
+        best = scratch(count)
+        found = scratch(count)
+        changed = np.empty(count, int32)
+        left = np.empty(count, int32)
         for t in range(count):
             errors[t] = FAR
-        last, movers, begun = False, size, steps[s]
+        last = False
+        movers = size
+        begun = steps[s]
         while not last:
             if movers > MOST_MOVERS * size:
                 _assign(tiled, codebook, errors, best, found)
             else:
                 _search_moved(frames, tiled, codebook, moved, (labels, errors), best, found)
-            errors, best, first = best, errors, steps[s] == begun
+            errors, best = best, errors
+            first = steps[s] == begun
             changes = _relabel(found, labels, first, counts, moved, changed, left)
-            total, movers, empty = 0.0, 0, 0
+            total = 0.0
+            movers = 0
+            empty = 0
             for t in range(0, count, LANES):
                 total += simd.total(load_first(errors, t, count - t))
             for m in range(size):
-                movers, empty = movers + moved[m], empty + (counts[m] == 0)
+                movers = movers + moved[m]
+                empty = empty + (counts[m] == 0)
             steps[s] += 1
-            totals[steps[s], s], cells.empty[s] = total, empty
+            totals[steps[s], s] = total
+            cells.empty[s] = empty
             active[s] = 0 < totals[steps[s], s] < totals[steps[s] - 1, s] * progress
             last = not active[s] or empty > 0 or steps[s] == len(totals) - 1
             for j in range(0, size * round_up(width, LANES), LANES):
                 store(sums, j, 0.0)
-            for n in range(count if first or last else changes):
-                t = n if first or last else changed[n]
+            every_frame = first or last
+            for n in range(count if every_frame else changes):
+                t = n if every_frame else changed[n]
                 _add(sums, frames, t, codebook, labels[uint32(t)], float32(1))
-                if not (first or last):
+                if not every_frame:
                     _add(sums, frames, t, codebook, left[n], float32(-1))
             _move(sums, counts, codebook)
         for t in range(count):
@@ -225,7 +265,9 @@ def moments(frames: Array, offsets: Array, means: Array, spreads: Array, speaker
     for s in speakers:
         share = float32(1 / (offsets[s + 1] - offsets[s]))
         for j in range(0, width, LANES):
-            first, mean, spread = load_first(frames, offsets[s] * width + j, width - j), splat(0.0), splat(0.0)
+            first = load_first(frames, offsets[s] * width + j, width - j)
+            mean = splat(0.0)
+            spread = splat(0.0)
             for t in range(offsets[s], offsets[s + 1]):
                 mean = mean + (load_first(frames, t * width + j, width - j) - first) * share
             mean = mean + first
@@ -250,9 +292,12 @@ def rescale(frames: Array, offsets: Array, means: Array, scales: Array, out: Arr
 def kmeans_plus_plus(frames: Array, offsets: Array, draws: Array, picks: Array, speakers: Array) -> None:
     width = frames.shape[1]
     for s in speakers:
-        start, count = offsets[s], offsets[s + 1] - offsets[s]
+        start = offsets[s]
+        count = offsets[s + 1] - offsets[s]
         padded = round_up(count, LANES)
-        tiles, weights, tile_sums = scratch(padded * width), scratch(padded), scratch(padded // LANES)
+        tiles = scratch(padded * width)
+        weights = scratch(padded)
+        tile_sums = scratch(padded // LANES)
         transpose(frames, start, count, tiles)
         for t in range(padded):
             weights[t] = FAR if t < count else 0
@@ -269,7 +314,8 @@ def kmeans_plus_plus(frames: Array, offsets: Array, draws: Array, picks: Array, 
                 store(weights, t, squares)
                 tile_sums[t // LANES] = simd.total(squares)
                 total += tile_sums[t // LANES]
-            remaining, pick = total * draws[m], 0
+            remaining = total * draws[m]
+            pick = 0
             while pick + LANES < count and remaining >= tile_sums[pick // LANES]:
                 remaining -= tile_sums[pick // LANES]
                 pick += LANES

@@ -11,6 +11,8 @@ from torchvq.core.jit import compiled
 from torchvq.kernels.cpu import simd
 from torchvq.kernels.cpu.simd import (
     BLOCK,
+    CACHE_LINE_FLOATS,
+    FLOAT_BYTES,
     LANES,
     SQUARE,
     LanesType,
@@ -21,9 +23,8 @@ from torchvq.kernels.cpu.simd import (
     step,
     store,
 )
-from torchvq.kernels.precision import CLOSE
+from torchvq.kernels.precision import CLOSE, FAR
 
-FAR = 3e38
 # Frames times width that stay in the second-level cache while all speakers pass by.
 RESIDENT = 1 << 15
 
@@ -36,8 +37,9 @@ def round_up(count: int, multiple: int) -> int:
 @step
 def scratch(count: int) -> Array:
     """`count` floats, aligned to a cache line, and room for whole vectors and squares to overrun them."""
-    spare = np.empty(count + SQUARE * LANES + 16, float32)
-    return spare[(-np.int64(spare.ctypes.data) & 63) // 4 :]
+    spare = np.empty(count + SQUARE * LANES + CACHE_LINE_FLOATS, float32)
+    bytes_to_next_line = -np.int64(spare.ctypes.data) & (CACHE_LINE_FLOATS * FLOAT_BYTES - 1)
+    return spare[bytes_to_next_line // FLOAT_BYTES :]
 
 
 @step
@@ -45,7 +47,8 @@ def transpose(rows: Array, start: int, count: int, tiles: Array) -> None:
     """The last frame fills the spare lanes."""
     width = rows.shape[1]
     for t in range(0, round_up(count, LANES), SQUARE):
-        first, at = min(t, count - 1), (t - t % LANES) * width + t % LANES
+        first = min(t, count - 1)
+        at = (t - t % LANES) * width + t % LANES
         for j in range(0, width, SQUARE):
             source = (start + first) * width + j
             simd.transpose_square(rows, source, width, count - 1 - first, width - j, tiles, at + j * LANES)
@@ -56,7 +59,8 @@ def expand(codebooks: Array, s: int, centre: Array, scale: float32, factor: floa
     """With c = codeword * scale - centre: rows of factor * c, and |c|^2. The last codeword pads them."""
     size, width = codebooks.shape[1:]
     for m in range(round_up(size, BLOCK)):
-        at, squares = (s * size + min(m, size - 1)) * width, splat(0.0)
+        at = (s * size + min(m, size - 1)) * width
+        squares = splat(0.0)
         for j in range(0, width, LANES):
             c = load_first(codebooks, at + j, width - j) * scale - load_first(centre, j, width - j)
             store(rows, m * width + j, c * factor)
@@ -81,11 +85,17 @@ def _deliver(values: Array, start: int, count: int, offsets: Array, first: int, 
         return
     u = first
     while u < len(offsets) - 1 and offsets[u] < start + count:
-        stop, sums = min(offsets[u + 1] - start, count), splat(0.0)
+        stop = min(offsets[u + 1] - start, count)
+        sums = splat(0.0)
         for t in range(max(offsets[u] - start, 0), stop, LANES):
             sums = sums + load_first(values, t, stop - t)
         out[s, u] += simd.total(sums)
         u += 1
+
+
+@step
+def _resident_frames(count: int, width: int) -> int:
+    return round_up(min(RESIDENT // width + 1, count), LANES)
 
 
 @step
@@ -106,19 +116,23 @@ def distances(
     out: Array,
     share: tuple[int, int, int, int, int],
 ) -> None:
+    """A tile meets every codeword as a product, and again by subtraction if some frame is too close to one."""
     first_speaker, last_speaker, first_frame, last_frame, u = share
     size, width = codebooks.shape[1:]
-    padded, chunk = round_up(size, BLOCK), round_up(min(RESIDENT // width + 1, last_frame - first_frame), LANES)
-    plain, centred, lengths, values = scratch(chunk * width), scratch(chunk * width), scratch(chunk), scratch(chunk)
-    plain_rows, rows, norms, unused = (
-        scratch(padded * width),
-        scratch(padded * width),
-        scratch(padded),
-        scratch(padded),
-    )
+    padded = round_up(size, BLOCK)
+    chunk = _resident_frames(last_frame - first_frame, width)
+    plain = scratch(chunk * width)
+    centred = scratch(chunk * width)
+    lengths = scratch(chunk)
+    values = scratch(chunk)
+    plain_rows = scratch(padded * width)
+    rows = scratch(padded * width)
+    norms = scratch(padded)
+    unused = scratch(padded)
     zeros = np.zeros(width + BLOCK, float32)
     for start in range(first_frame, last_frame, chunk):
-        count, u = min(chunk, last_frame - start), _sequence_at(offsets, start, u)
+        count = min(chunk, last_frame - start)
+        u = _sequence_at(offsets, start, u)
         transpose(frames, start, count, plain)
         for t in range(0, count, LANES):
             length = splat(0.0)
@@ -133,7 +147,8 @@ def distances(
             expand(codebooks, s, centre, scale, -2.0, rows, norms)
             have_plain_rows = False
             for t in range(0, count, LANES):
-                best, trusted = splat(FAR), load(lengths, t) * CLOSE
+                best = splat(FAR)
+                trusted = load(lengths, t) * CLOSE
                 if not cityblock:
                     for m in range(0, padded, BLOCK):
                         costs = simd.products(centred, t * width, rows, m * width, width, norms, m, width)
@@ -149,7 +164,8 @@ def distances(
                         costs = simd.absolute_differences(*block) if cityblock else simd.squared_differences(*block)
                         exact = minimum(exact, least_of(costs))
                     best = exact if cityblock else simd.where_less(best, trusted, exact, best)
-                store(values, t, (best if cityblock else simd.sqrt(best)) * (float32(1) / scale))
+                distance = best if cityblock else simd.sqrt(best)
+                store(values, t, distance * (float32(1) / scale))
             _deliver(values, start, count, offsets, u, out, s)
 
 
@@ -159,7 +175,8 @@ def exponentials(
 ) -> tuple[LanesType, LanesType]:
     """A tile's log-sum-exp under model s, and the sum of the `terms` that it stores, one every `stride`."""
     size, width = weights.shape[1:]
-    peak, sums = splat(-FAR), splat(0.0)
+    peak = splat(-FAR)
+    sums = splat(0.0)
     for m in range(0, size, BLOCK):
         row = s * size + m
         block = simd.products(tiles, tile, weights, row * width, width, biases, row, width)
@@ -180,12 +197,16 @@ def log_sum_exp(
     """The number of components is a multiple of BLOCK."""
     first_speaker, last_speaker, first_frame, last_frame, u = share
     size, width = weights.shape[1:]
-    chunk = round_up(min(RESIDENT // width + 1, last_frame - first_frame), LANES)
-    tiles, values, terms = scratch(chunk * width), scratch(chunk), scratch(size * LANES)
+    chunk = _resident_frames(last_frame - first_frame, width)
+    tiles = scratch(chunk * width)
+    values = scratch(chunk)
+    terms = scratch(size * LANES)
     for start in range(first_frame, last_frame, chunk):
-        count, u = min(chunk, last_frame - start), _sequence_at(offsets, start, u)
+        count = min(chunk, last_frame - start)
+        u = _sequence_at(offsets, start, u)
         transpose(frames, start, count, tiles)
         for s in range(first_speaker, last_speaker):
             for t in range(0, count, LANES):
-                store(values, t, exponentials(tiles, t * width, weights, biases, s, terms, 0, LANES)[0])
+                likelihoods, _ = exponentials(tiles, t * width, weights, biases, s, terms, 0, LANES)
+                store(values, t, likelihoods)
             _deliver(values, start, count, offsets, u, out, s)

@@ -17,7 +17,8 @@ RUN = 5 * LANES
 def own_log_sum_exp(frames: Array, offsets: Array, weights: Array, biases: Array, out: Array, sequences: Array) -> None:
     for u in sequences:
         if offsets[u] < offsets[u + 1]:
-            log_sum_exp(frames, offsets[:0], weights[u], biases[u], out, (0, len(out), offsets[u], offsets[u + 1], 0))
+            share = (0, len(out), offsets[u], offsets[u + 1], 0)
+            log_sum_exp(frames, offsets[:0], weights[u], biases[u], out, share)
 
 
 @step
@@ -45,13 +46,22 @@ def posterior_sums(
     sequences: Array,
 ) -> None:
     """Two products: frames along the lanes give the posteriors, then features along the lanes give their sums."""
-    (size, terms_width), width = weights.shape[1:], frames.shape[1]
-    columns, squared = sums.shape[2], sums.shape[2] - width
-    stride, nothing = round_up(columns + 1, LANES), zeros(BLOCK, float32)
-    plain, tile, terms = scratch(LANES * width), scratch(LANES * terms_width), scratch(size * RUN)
-    values, shares, rows, running = scratch(LANES), scratch(RUN), scratch(RUN * stride), scratch(size * stride)
+    size, terms_width = weights.shape[1:]
+    width = frames.shape[1]
+    columns = sums.shape[2]
+    squared = sums.shape[2] - width
+    stride = round_up(columns + 1, LANES)
+    nothing = zeros(BLOCK, float32)
+    plain = scratch(LANES * width)
+    tile = scratch(LANES * terms_width)
+    terms = scratch(size * RUN)
+    values = scratch(LANES)
+    shares = scratch(RUN)
+    rows = scratch(RUN * stride)
+    running = scratch(size * stride)
     for u in sequences:
-        running[: size * stride], total = 0, 0.0
+        running[: size * stride] = 0
+        total = 0.0
         for start in range(offsets[u], offsets[u + 1], RUN):
             count = min(RUN, offsets[u + 1] - start)
             for t in range(0, count, LANES):
@@ -64,10 +74,8 @@ def posterior_sums(
                 for j in range(0, stride, LANES):
                     at = (start + t) * width + j
                     simd.prefetch(frames, at + RUN * width - j // 2)
-                    x, later = (
-                        load_first(frames, at, squared - j),
-                        simd.load_between(frames, at - squared, squared - j, columns - j),
-                    )
+                    x = load_first(frames, at, squared - j)
+                    later = simd.load_between(frames, at - squared, squared - j, columns - j)
                     store(rows, j * RUN + t * LANES, (x * x + later) * shares[t])
                 rows[(stride - LANES) * RUN + t * LANES + columns % LANES] = shares[t]
             for j in range(0, stride, LANES):
@@ -87,10 +95,19 @@ def posterior_moments(
     frames: Array, offsets: Array, weights: Array, biases: Array, out: Array, sequences: Array
 ) -> None:
     """Each component gathers the frames that it has a share in. Only the lower triangle is multiplied out."""
-    (size, terms_width), width, side = weights.shape[1:], frames.shape[1], out.shape[2]
-    stride, nothing, picks = round_up(side, LANES), zeros(BLOCK, float32), zeros(RUN + 1, uint64)
-    plain, tile, terms, shares = scratch(LANES * width), scratch(LANES * terms_width), scratch(size * RUN), scratch(RUN)
-    rows, tiles, weighted = scratch(RUN * stride), scratch(RUN * LANES), scratch(RUN * stride)
+    size, terms_width = weights.shape[1:]
+    width = frames.shape[1]
+    side = out.shape[2]
+    stride = round_up(side, LANES)
+    nothing = zeros(BLOCK, float32)
+    picks = zeros(RUN + 1, uint64)
+    plain = scratch(LANES * width)
+    tile = scratch(LANES * terms_width)
+    terms = scratch(size * RUN)
+    shares = scratch(RUN)
+    rows = scratch(RUN * stride)
+    tiles = scratch(RUN * LANES)
+    weighted = scratch(RUN * stride)
     area = round_up(side, BLOCK) * stride
     running = scratch(size * area)
     for u in sequences:
@@ -100,7 +117,8 @@ def posterior_moments(
             count = min(RUN, offsets[u + 1] - start)
             for t in range(0, count, LANES):
                 transpose(frames, start + t, min(LANES, count - t), plain)
-                store(shares, t, splat(1.0) / _posteriors(plain, weights, biases, 0, tile, terms, t)[1])
+                _, norms = _posteriors(plain, weights, biases, 0, tile, terms, t)
+                store(shares, t, splat(1.0) / norms)
             for t in range(count):
                 for j in range(0, stride, LANES):
                     store(rows, t * stride + j, load_first(frames, (start + t) * width + j, side - 1 - j))

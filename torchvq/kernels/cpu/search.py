@@ -11,9 +11,9 @@ from numpy.typing import NDArray as Array
 
 from torchvq.core.jit import compiled
 from torchvq.kernels.cpu import simd
-from torchvq.kernels.cpu.loops import FAR, least_of, round_up, scratch, transpose
-from torchvq.kernels.cpu.simd import BLOCK, LANES, LanesType, load, load_first, splat, step, store
-from torchvq.kernels.precision import DOUBT
+from torchvq.kernels.cpu.loops import least_of, round_up, scratch, transpose
+from torchvq.kernels.cpu.simd import BLOCK, CACHE_LINE_FLOATS, LANES, LanesType, load, load_first, splat, step, store
+from torchvq.kernels.precision import DOUBT, FAR
 
 FIRST = 32
 
@@ -21,23 +21,24 @@ FIRST = 32
 @step
 def _distances(tiles: Array, t: int, codebooks: Array, s: int, zeros: Array) -> LanesType:
     """By subtraction, as a speaker meets too few frames to repay expanding its codebook."""
-    (size, width), best = codebooks.shape[1:], splat(FAR)
+    size, width = codebooks.shape[1:]
+    best = splat(FAR)
     for m in range(0, size, BLOCK):
         row = (s * size + min(m, size - BLOCK)) * width
-        best = simd.minimum(
-            best, least_of(simd.squared_differences(tiles, t * width, codebooks, row, width, zeros, 0, width))
-        )
+        costs = simd.squared_differences(tiles, t * width, codebooks, row, width, zeros, 0, width)
+        best = simd.minimum(best, least_of(costs))
     return simd.sqrt(best)
 
 
 @compiled
 def open_race(frames: Array, codebooks: Array, first: Array, sums: Array, share: tuple[int, int]) -> None:
-    """Some speakers meet each trial's FIRST frames: distances `first` (U, S, FIRST), and their `sums` (U, S)."""
-    (count, size, width), zeros = codebooks.shape, np.zeros(BLOCK, float32)
+    """Some speakers meet each probe's FIRST frames: distances `first` (U, S, FIRST), and their `sums` (U, S)."""
+    count, size, width = codebooks.shape
+    zeros = np.zeros(BLOCK, float32)
     tiles = scratch(frames.size)
     transpose(frames, 0, len(frames), tiles)
     for s in range(*share):
-        for j in range(0, size * width, 16):
+        for j in range(0, size * width, CACHE_LINE_FLOATS):
             simd.prefetch(codebooks, (s + 1) * size * width + j)
         for u in range(len(sums)):
             total = splat(0.0)
@@ -52,7 +53,9 @@ def open_race(frames: Array, codebooks: Array, first: Array, sums: Array, share:
 def _enter(winners: Array, value: float) -> None:
     """`winners` are the least values so far, in order."""
     for i in range(len(winners)):
-        winners[i], value = min(winners[i], value), max(winners[i], value)
+        displaced = max(winners[i], value)
+        winners[i] = min(winners[i], value)
+        value = displaced
 
 
 @compiled
@@ -68,11 +71,17 @@ def race(
     share: tuple[int, int, int, int],
 ) -> None:
     """`order` (U, S) ranks the speakers on their `first` distances. Sizes are at least BLOCK."""
-    first_trial, last_trial, turn, turns = share
-    width, zeros, values, winners = frames.shape[1], np.zeros(BLOCK, float32), scratch(LANES), np.empty(top)
-    for u in range(first_trial, last_trial):
-        count, leaders = offsets[u + 1] - offsets[u], top + 1
-        tiles, usual, usual_total = scratch(round_up(count, LANES) * width), scratch(count), 0.0
+    first_probe, last_probe, turn, turns = share
+    width = frames.shape[1]
+    zeros = np.zeros(BLOCK, float32)
+    values = scratch(LANES)
+    winners = np.empty(top)
+    for u in range(first_probe, last_probe):
+        count = offsets[u + 1] - offsets[u]
+        leaders = top + 1
+        tiles = scratch(round_up(count, LANES) * width)
+        usual = scratch(count)
+        usual_total = 0.0
         transpose(frames, offsets[u], count, tiles)
         for i in range(top):
             winners[i] = np.inf
@@ -85,23 +94,28 @@ def race(
                 store(values, 0, _distances(tiles, t, codebooks, s, zeros))
                 store(usual, t, load(usual, t) + load(values, 0) * float32(1 / leaders))
                 total += simd.total(load_first(values, 0, count - t))
-            out[u, s], usual_total = total, usual_total + total / leaders
+            out[u, s] = total
+            usual_total += total / leaders
             _enter(winners, total * gains[u, s])
         for s in order[u, leaders + turn :: turns]:
-            total, gaps, squares = 0.0, 0.0, 0.0
+            total = 0.0
+            gaps = 0.0
+            squares = 0.0
             for t in range(0, count, LANES):
                 at = (u * len(codebooks) + s) * FIRST + t
                 store(values, 0, load(first, at) if t < FIRST else _distances(tiles, t, codebooks, s, zeros))
-                found, heard = load_first(values, 0, count - t), t + LANES
+                found = load_first(values, 0, count - t)
+                heard = t + LANES
                 gap = found - load_first(usual, t, count - t)
-                total, gaps, squares = (
-                    total + simd.total(found),
-                    gaps + simd.total(gap),
-                    squares + simd.total(gap * gap),
-                )
+                total += simd.total(found)
+                gaps += simd.total(gap)
+                squares += simd.total(gap * gap)
                 if FIRST <= heard < count:
-                    variance = max(0.0, squares / heard - (gaps / heard) ** 2) * (1 - heard / count) / (heard - 1)
-                    hope = usual_total + count * (gaps / heard - DOUBT * np.sqrt(variance))
+                    mean_gap = gaps / heard
+                    variance = max(0.0, squares / heard - mean_gap**2)
+                    unheard_share = 1 - heard / count
+                    standard_error = np.sqrt(variance * unheard_share / (heard - 1))
+                    hope = usual_total + count * (mean_gap - DOUBT * standard_error)
                     if max(hope, total) * gains[u, s] > winners[top - 1]:
                         break
             else:

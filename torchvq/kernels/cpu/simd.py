@@ -4,6 +4,7 @@ Left to itself, LLVM vectorises well only at small, fixed widths. These run near
 at any width, from one compilation. Indices are flat and unchecked.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,13 +15,30 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
+PROCESSOR = f"{config.CPU_NAME or binding.get_host_cpu_name()} {_FEATURES}"
+_WIDE = "+avx512f" in _FEATURES
 # LANES frames by BLOCK codewords of running sums fill half of the vector registers.
-LANES, BLOCK = (32, 8) if "+avx512f" in _FEATURES else (16, 4)
+LANES = 32 if _WIDE else 16
+BLOCK = 8 if _WIDE else 4
 SQUARE = LANES // 2
+FLOAT_BYTES = 4
+CACHE_LINE_FLOATS = 16
 
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_VECTOR, _INTS, _MASK = (ir.VectorType(element, LANES) for element in (_FLOAT, _INT, ir.IntType(1)))
+_FLOAT = ir.FloatType()
+_INT = ir.IntType(32)
+_VECTOR = ir.VectorType(_FLOAT, LANES)
+_INTS = ir.VectorType(_INT, LANES)
+_ALIGNMENT = _INT(FLOAT_BYTES)
 
+_MANTISSA_BITS = 23
+_BITS_OF_ROOT_HALF = 0x3F3504F3
+# Adding this to a float32 leaves the nearest integer in its low bits.
+_ROUNDER = 1.5 * 2**_MANTISSA_BITS
+# `exp` gives nothing smaller than e to this power, as subnormal numbers are slow.
+_LEAST_EXPONENT = -60.0
+_EXP_SERIES = [1 / math.factorial(power) for power in range(7)]
+# ln((1 + z) / (1 - z)) / z, in powers of z^2.
+_LOG_SERIES = [2 / power for power in (1, 3, 5, 7)]
 
 # For the steps of a kernel, which Python never calls: leaving out the wrappers shortens compilation.
 step = njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, forceinline=True)
@@ -52,6 +70,14 @@ def _splat(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(single, single, _INTS(None))
 
 
+def _floats(value: float) -> Any:
+    return _VECTOR([value] * LANES)
+
+
+def _ints(value: int) -> Any:
+    return _INTS([value] * LANES)
+
+
 def _vector_at(builder: Any, data: Any, index: Any) -> Any:
     return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
 
@@ -63,6 +89,8 @@ def _first(builder: Any, count: Any) -> Any:
 def _lower(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     """Arrays become pointers, integers int64, and a float that value in every lane."""
     if isinstance(kind, types.Array):
+        if kind.dtype != types.float32 or kind.layout != "C":
+            raise TypeError(f"vectors need contiguous float32, not {kind}")
         return context.make_array(kind)(context, builder, value).data
     if isinstance(kind, types.Float):
         return _splat(builder, context.cast(builder, value, kind, types.float32))
@@ -94,23 +122,24 @@ def splat(builder: Any, value: Any) -> Any:
 
 @_operation(lanes)
 def load(builder: Any, data: Any, index: Any) -> Any:
-    return builder.load(_vector_at(builder, data, index), align=4)
+    return builder.load(_vector_at(builder, data, index), align=FLOAT_BYTES)
 
 
 @_operation(types.none)
 def store(builder: Any, data: Any, index: Any, value: Any) -> None:
-    builder.store(value, _vector_at(builder, data, index), align=4)
+    builder.store(value, _vector_at(builder, data, index), align=FLOAT_BYTES)
 
 
 @_operation(types.none)
 def store_first(builder: Any, data: Any, index: Any, count: Any, value: Any) -> None:
-    pointer, mask = _vector_at(builder, data, index), _first(builder, count)
-    _call(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), value, pointer, _INT(4), mask)
+    pointer = _vector_at(builder, data, index)
+    mask = _first(builder, count)
+    _call(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), value, pointer, _ALIGNMENT, mask)
 
 
 def _load_where(builder: Any, data: Any, index: Any, mask: Any) -> Any:
     pointer = _vector_at(builder, data, index)
-    return _call(builder, f"masked.load.v{LANES}f32.p0", _VECTOR, pointer, _INT(4), mask, _VECTOR(None))
+    return _call(builder, f"masked.load.v{LANES}f32.p0", _VECTOR, pointer, _ALIGNMENT, mask, _VECTOR(None))
 
 
 @_operation(lanes)
@@ -132,7 +161,8 @@ def transpose_square(builder: Any, *arguments: Any) -> None:
     Called as (rows, at, stride, last, columns, tile, at). Rows past row `last` repeat it.
     """
     rows, rows_at, stride, last, columns, tile, tile_at = arguments
-    number, half = stride.type, ir.VectorType(_FLOAT, SQUARE)
+    number = stride.type
+    half = ir.VectorType(_FLOAT, SQUARE)
 
     def shuffle(left: Any, right: Any, order: list[int]) -> Any:
         return builder.shuffle_vector(left, right, ir.VectorType(_INT, SQUARE)(order))
@@ -144,20 +174,24 @@ def transpose_square(builder: Any, *arguments: Any) -> None:
     mask = shuffle(wanted, wanted, list(range(SQUARE)))
     vectors = []
     for i in map(number, range(SQUARE)):
-        row = pointer(rows, rows_at, builder.mul(builder.select(builder.icmp_signed("<", i, last), i, last), stride))
-        vectors.append(_call(builder, f"masked.load.v{SQUARE}f32.p0", half, row, _INT(4), mask, half(None)))
+        source = builder.select(builder.icmp_signed("<", i, last), i, last)
+        row = pointer(rows, rows_at, builder.mul(source, stride))
+        vectors.append(_call(builder, f"masked.load.v{SQUARE}f32.p0", half, row, _ALIGNMENT, mask, half(None)))
     weaves = [[first + i // 2 + i % 2 * SQUARE for i in range(SQUARE)] for first in (0, SQUARE // 2)]
     for _ in range(SQUARE.bit_length() - 1):
         vectors = [shuffle(a, b, weave) for a, b in zip(vectors, vectors[SQUARE // 2 :]) for weave in weaves]
     for j, vector in enumerate(vectors):
-        builder.store(vector, pointer(tile, tile_at, number(j * LANES)), align=4)
+        builder.store(vector, pointer(tile, tile_at, number(j * LANES)), align=FLOAT_BYTES)
 
 
 @_operation(types.none)
 def prefetch(builder: Any, data: Any, index: Any) -> None:
     """Ask for a cache line ahead of its use. An index past the end is harmless."""
     pointer = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
-    _call(builder, "prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(3), _INT(1))
+    for_reading = _INT(0)
+    into_nearest_cache = _INT(3)
+    as_data = _INT(1)
+    _call(builder, "prefetch.p0", ir.VoidType(), pointer, for_reading, into_nearest_cache, as_data)
 
 
 @_operation(lanes)
@@ -196,35 +230,35 @@ def _multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    value = _VECTOR([coefficients[-1]] * LANES)
+    value = _floats(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        value = _multiply_add(builder, value, x, _VECTOR([coefficient] * LANES))
+        value = _multiply_add(builder, value, x, _floats(coefficient))
     return value
 
 
 @_operation(lanes)
 def exp(builder: Any, x: Any) -> Any:
-    """e^x for x <= 0, to 3e-7. It never goes below e^-60, as subnormal numbers are slow."""
-    floor, rounder = _VECTOR([-60.0] * LANES), _VECTOR([1.5 * 2**23] * LANES)
+    """e^x for x <= 0, to 3e-7, as 2^whole e^rest with a small rest."""
+    floor = _floats(_LEAST_EXPONENT)
     x = builder.select(builder.fcmp_ordered(">", x, floor), x, floor)
-    # Adding `rounder` leaves the nearest integer to x / ln 2 in the low bits.
-    shifted = _multiply_add(builder, x, _VECTOR([1.4426950408889634] * LANES), rounder)
-    whole = builder.fsub(shifted, rounder)
-    rest = _multiply_add(builder, whole, _VECTOR([-0.6931471805599453] * LANES), x)
-    series = _polynomial(builder, rest, [1.0, 1.0, 1 / 2, 1 / 6, 1 / 24, 1 / 120, 1 / 720])
-    power = builder.shl(builder.bitcast(shifted, _INTS), _INTS([23] * LANES))
+    shifted = _multiply_add(builder, x, _floats(1 / math.log(2)), _floats(_ROUNDER))
+    whole = builder.fsub(shifted, _floats(_ROUNDER))
+    rest = _multiply_add(builder, whole, _floats(-math.log(2)), x)
+    series = _polynomial(builder, rest, _EXP_SERIES)
+    power = builder.shl(builder.bitcast(shifted, _INTS), _ints(_MANTISSA_BITS))
     return builder.bitcast(builder.add(builder.bitcast(series, _INTS), power), _VECTOR)
 
 
 @_operation(lanes)
 def log(builder: Any, x: Any) -> Any:
-    """ln x for normal, positive x, to 2e-7."""
-    bits, one, shift = builder.bitcast(x, _INTS), _VECTOR([1.0] * LANES), _INTS([23] * LANES)
-    power = builder.ashr(builder.sub(bits, _INTS([0x3F3504F3] * LANES)), shift)  # The bits of sqrt(1/2).
+    """ln x for normal, positive x, to 2e-7, from x = 2^power rest with a rest near 1."""
+    bits = builder.bitcast(x, _INTS)
+    shift = _ints(_MANTISSA_BITS)
+    power = builder.ashr(builder.sub(bits, _ints(_BITS_OF_ROOT_HALF)), shift)
     rest = builder.bitcast(builder.sub(bits, builder.shl(power, shift)), _VECTOR)
-    z = builder.fdiv(builder.fsub(rest, one), builder.fadd(rest, one))
-    series = builder.fmul(z, _polynomial(builder, builder.fmul(z, z), [2.0, 2 / 3, 2 / 5, 2 / 7]))
-    return _multiply_add(builder, builder.sitofp(power, _VECTOR), _VECTOR([0.6931471805599453] * LANES), series)
+    z = builder.fdiv(builder.fsub(rest, _floats(1.0)), builder.fadd(rest, _floats(1.0)))
+    series = builder.fmul(z, _polynomial(builder, builder.fmul(z, z), _LOG_SERIES))
+    return _multiply_add(builder, builder.sitofp(power, _VECTOR), _floats(math.log(2)), series)
 
 
 def _block(update: Callable[[Any, Any, Any, Any], Any], transposed: bool = False) -> Any:
@@ -240,12 +274,13 @@ def _block(update: Callable[[Any, Any, Any, Any], Any], transposed: bool = False
         number = width.type
         starts = [builder.gep(start, [builder.add(start_at, number(i))]) for i in range(BLOCK)]
         sums = [cgutils.alloca_once_value(builder, _splat(builder, builder.load(at))) for at in starts]
-        down, along = (number(1), stride) if transposed else (stride, number(1))
+        down = number(1) if transposed else stride
+        along = stride if transposed else number(1)
         each = [builder.gep(rows, [builder.add(rows_at, builder.mul(down, number(i)))]) for i in range(BLOCK)]
         builder.assume(builder.icmp_signed(">", width, number(0)))
         with cgutils.for_range(builder, width) as loop:
             at = builder.add(tile_at, builder.mul(loop.index, number(LANES)))
-            x = builder.load(_vector_at(builder, tile, at), align=4)
+            x = builder.load(_vector_at(builder, tile, at), align=FLOAT_BYTES)
             for running, row in zip(sums, each):
                 value = _splat(builder, builder.load(builder.gep(row, [builder.mul(loop.index, along)])))
                 builder.store(update(builder, builder.load(running), x, value), running)
@@ -267,7 +302,8 @@ def _add_product(builder: Any, running: Any, x: Any, value: Any) -> Any:
     return _multiply_add(builder, x, value, running)
 
 
-products, transposed_products = _block(_add_product), _block(_add_product, transposed=True)
+products = _block(_add_product)
+transposed_products = _block(_add_product, transposed=True)
 squared_differences = _block(_add_square)
 absolute_differences = _block(_add_magnitude)
 

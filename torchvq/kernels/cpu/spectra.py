@@ -1,11 +1,11 @@
 """Filter powers of short frames, with the spectrum as two small matrix products.
 
 A frame of length A x B is read as B interleaved combs of A samples. The first product transforms each comb, and the
-second joins the combs at each of their frequencies. That is more arithmetic than an FFT, but it runs at the
-multiply-add peak, on the caller's thread, and no spectrum leaves the core's cache.
+second joins the combs at each of their frequencies (one step of Cooley and Tukey, 1965). That is more arithmetic than
+an FFT, but it runs at the multiply-add peak, on the caller's thread, and no spectrum leaves the core's cache.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,8 @@ from torchvq.kernels.cpu.loops import scratch, transpose
 from torchvq.kernels.cpu.simd import BLOCK, LANES, load, products, splat, step, store
 
 # torch's FFT is quicker past this many samples, or multiply-adds for each, as a large prime length needs.
-LONGEST, DEAREST = 4096, 250
+LONGEST = 4096
+DEAREST = 250
 
 
 class Fourier(NamedTuple):
@@ -29,19 +30,31 @@ class Fourier(NamedTuple):
     bins: Array  # (C, B or more), the bin that each pair of rows of `joins` gives
 
 
+def _padded(count: int, multiple: int = BLOCK) -> int:
+    return count + -count % multiple
+
+
+def _cost(length: int, combs: int) -> int:
+    """Multiply-adds for one frame."""
+    frequencies = length // combs // 2 + 1
+    parts = 2 * combs * frequencies
+    return parts * (_padded(frequencies) + _padded(2 * combs))
+
+
 @lru_cache(maxsize=16)
 def fourier(length: int) -> Fourier | None:
     """The cheapest way to split `length`, if any is cheap enough."""
-    splits = [(b, length // b // 2 + 1) for b in range(1, min(length, DEAREST)) if length % b == 0]
-    cost, b, c = min((2 * b * c * (c + -c % BLOCK + 2 * b + -2 * b % BLOCK), b, c) for b, c in splits)
-    if length > LONGEST or cost > DEAREST * length:
+    divisors = [combs for combs in range(1, min(length, DEAREST)) if length % combs == 0]
+    combs = min(divisors, key=partial(_cost, length))
+    if length > LONGEST or _cost(length, combs) > DEAREST * length:
         return None
-    a, samples = length // b, np.arange(c)
-    waves = np.exp(-2j * np.pi / a * np.outer(range(c + -c % BLOCK), samples))
-    waves[:, 2 * samples % a == 0] /= 2  # These are their own mirror images.
-    bins = (np.arange(c)[:, None] + a * np.arange(b + -b % (BLOCK // 2))) % length
-    turns = np.exp(2j * np.pi / length * bins[..., None] * np.arange(b))
-    joins = np.stack([turns, 1j * turns], 2).astype(np.complex64).view(float32).reshape(c, -1, 2 * b)
+    teeth = length // combs
+    frequencies = np.arange(teeth // 2 + 1)
+    waves = np.exp(-2j * np.pi / teeth * np.outer(range(_padded(len(frequencies))), frequencies))
+    waves[:, 2 * frequencies % teeth == 0] /= 2  # These are their own mirror images.
+    bins = (frequencies[:, None] + teeth * np.arange(_padded(combs, BLOCK // 2))) % length
+    turns = np.exp(2j * np.pi / length * bins[..., None] * np.arange(combs))
+    joins = np.stack([turns, 1j * turns], 2).astype(np.complex64).view(float32).reshape(len(frequencies), -1, 2 * combs)
     # A real frame has the same power at a bin and at its mirror image.
     return Fourier(np.array([waves.real, waves.imag], float32), joins, np.minimum(bins, length - bins))
 
@@ -49,11 +62,13 @@ def fourier(length: int) -> Fourier | None:
 @step
 def _powers(tile: Array, length: int, plan: Fourier, folded: Array, parts: Array, zeros: Array) -> None:
     """A tile of samples becomes one of the powers in each bin."""
-    (_, rows, half), (_, outputs, inputs) = plan.combs.shape, plan.joins.shape
+    _, rows, half = plan.combs.shape
+    _, outputs, inputs = plan.joins.shape
     for b in range(inputs // 2):
         for i in range(half):
             at = i * (inputs // 2)
-            early, late = load(tile, (b + at) * LANES), load(tile, (b + length - at if i else b) * LANES)
+            early = load(tile, (b + at) * LANES)
+            late = load(tile, (b + length - at if i else b) * LANES)
             store(folded, i * LANES, early + late)
             store(folded, (half + i) * LANES, early - late)
         for part in range(2):
@@ -67,24 +82,30 @@ def _powers(tile: Array, length: int, plan: Fourier, folded: Array, parts: Array
             at = (c * outputs + row) * inputs
             block = products(parts, c * inputs * LANES, plan.joins, at, inputs, zeros, 0, inputs)
             for i in range(BLOCK // 2):
-                real, imaginary = block[2 * i], block[2 * i + 1]
+                real = block[2 * i]
+                imaginary = block[2 * i + 1]
                 store(tile, plan.bins[c, row // 2 + i] * LANES, real * real + imaginary * imaginary)
 
 
 @compiled
 def log_powers(frames: Array, plan: Fourier, filters: Array, floor: float, basis: Array, out: Array) -> None:
     """A `basis` with no rows leaves the logs as they are."""
-    (count, bins), length = filters.shape, frames.shape[1]
-    tile, parts = scratch(length * LANES), scratch(plan.combs.shape[1] * plan.joins.shape[2] * LANES)
-    spare, zeros = scratch(max(count, 2 * bins) * LANES), np.zeros(BLOCK, float32)
+    count, bins = filters.shape
+    length = frames.shape[1]
+    tile = scratch(length * LANES)
+    parts = scratch(plan.combs.shape[1] * plan.joins.shape[2] * LANES)
+    spare = scratch(max(count, 2 * bins) * LANES)
+    zeros = np.zeros(BLOCK, float32)
     covered = np.zeros((count, 2), np.int64)
     for f in range(count):  # Only the bins that a filter covers are visited.
-        first, last = 0, bins
+        first = 0
+        last = bins
         while first < last and filters[f, first] == 0:
             first += 1
         while first < last and filters[f, last - 1] == 0:
             last -= 1
-        covered[f, 0], covered[f, 1] = first, last
+        covered[f, 0] = first
+        covered[f, 1] = last
     for start in range(0, len(frames), LANES):
         lanes = min(LANES, len(frames) - start)
         transpose(frames, start, lanes, tile)
@@ -93,7 +114,8 @@ def log_powers(frames: Array, plan: Fourier, filters: Array, floor: float, basis
             power = splat(0.0)
             for b in range(covered[f, 0], covered[f, 1]):
                 power = power + load(tile, b * LANES) * filters[f, np.uint64(b)]
-            store(spare, f * LANES, simd.log(simd.maximum(floor, power)) + power * 0.0)  # The zero passes NaN on.
+            nan_or_zero = power * 0.0
+            store(spare, f * LANES, simd.log(simd.maximum(floor, power)) + nan_or_zero)
         for j in range(out.shape[1]):
             value = splat(0.0) if len(basis) else load(spare, j * LANES)
             for f in range(len(basis)):

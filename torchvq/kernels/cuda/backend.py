@@ -1,27 +1,113 @@
-"""The CUDA back end: prepares operands and launches the Triton programs."""
+"""The CUDA back end: prepares operands and launches the Triton programs.
 
+The programs index flat memory, so every tensor that they get is made contiguous here.
+"""
+
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
+import triton
 from torch import Tensor
+from torch.nn.functional import pad
 from triton import cdiv, next_power_of_2
 
+from torchvq.core.memory import workspace
 from torchvq.core.ragged import Ragged, offsets_of, spans
 from torchvq.kernels import choose_kernels
-from torchvq.kernels.cuda import features as cuda_features
-from torchvq.kernels.cuda import programs as cuda_programs
-from torchvq.kernels.precision import Origin
-from torchvq.kernels.reference import Cells, Kernels, score_in_chunks, workspace
+from torchvq.kernels.chunks import Chunk, score_in_chunks
+from torchvq.kernels.cuda import chains, features, lloyd, scoring
+from torchvq.kernels.cuda.tiles import LEAST_DOT
+from torchvq.kernels.examples import Variant
+from torchvq.kernels.fused import FusedKernels
+from torchvq.kernels.precision import NEVER, Origin
+from torchvq.kernels.reference import Cells
 from torchvq.kernels.search import SAMPLE, repays, screen
 
-PLAIN, FRAMES, CODEWORDS = range(3)
+# Tile sizes. They fit the shared memory of every supported GPU, and have not been tuned on one.
 FRAME_TILE = 128
-# Enough programs to fill a large GPU several times over.
+MODEL_TILE = 64
+SPEAKER_TILE = 16
+LLOYD_TILE = 64
+SPECTRUM_TILE = 64
+SAMPLE_TILE = 1024
+LPC_FRAMES = 4
+LPC_SAMPLES = 128
+CHAIN_TILE = 128
+TRANSITION_TILE = 2048
+SCORING_LAUNCH = {"num_warps": 4, "num_stages": 2}
+# Enough programs to fill a large GPU several times over, and the most speakers that one of them scores.
 PROGRAMS = 4096
+SPEAKERS_PER_PROGRAM = 32
+# CUDA's limit on a grid's second axis.
+MOST_GRID_ROWS = 65535
+# What operands are scaled up to. Squared norms of points, and the largest of other values, must fit float16.
+LARGEST_NORM = 128
+LARGEST_VALUE = 2**14
+LARGEST_GAIN_EXPONENT = 40
 # Multiply-adds that should outlast the search's dozens of small launches. An estimate, not a measurement.
 LEAST_SEARCH = 1 << 37
+
+# From each primitive's arguments, the sizes that Triton compiles it anew for.
+_VARIANTS: dict[str, Callable[..., Variant]] = {
+    "distances": lambda rows, offsets, codebooks, origin, cityblock=False: (*codebooks.shape[1:], cityblock),
+    "search": lambda frames, codebooks, origin, top, gains=None: tuple(codebooks.shape[1:]),
+    "log_sum_exp": lambda rows, offsets, weights, biases: tuple(weights.shape[1:]),
+    "viterbi": lambda emissions, log_start, log_transitions: (),
+    "forward": lambda emissions, start, transitions: (start.shape[1],),
+    "lloyd_steps": lambda frames, codebooks, active, cells, tolerance: (codebooks.shape[2],),
+    "map_frames": lambda transform, samples, starts, window, width: (len(window),),
+    "log_powers": lambda frames, filters, floor, basis=None: (frames.shape[1], len(filters), _width_of(basis)),
+    "lpc": lambda frames, order: (frames.shape[1], order),
+}
+
+
+class Tiling(NamedTuple):
+    """The constants of a scoring program."""
+
+    PADDED: int  # A speaker's rows, in whole blocks.
+    K: int  # Columns, in whole steps of a product.
+    HEAD: int  # The first columns, which stay in registers for the frames.
+    BT: int
+    BM: int
+
+    @staticmethod
+    def of(size: int, columns: int) -> "Tiling":
+        head = min(MODEL_TILE, _dot_size(columns))
+        block = min(MODEL_TILE, _dot_size(size))
+        padded_columns = max(head, cdiv(columns, LEAST_DOT.value) * LEAST_DOT.value)
+        return Tiling(cdiv(size, block) * block, padded_columns, head, FRAME_TILE, block)
+
+    @staticmethod
+    def for_distances(codebooks: Tensor) -> "Tiling":
+        _, size, width = codebooks.shape
+        return Tiling.of(size, width + 1)  # The last column carries |c|^2.
+
+    def speakers_that_fit(self, device: torch.device) -> int:
+        return max(1, workspace(device) // (self.PADDED * self.K))
+
+    def chunk(self, models: Tensor) -> Chunk:
+        speakers = max(1, min(len(models), self.speakers_that_fit(models.device)))
+        return Chunk(speakers, max(1, workspace(models.device) // max(speakers, self.K)))
+
+
+class Operand(NamedTuple):
+    """Rows as the sum of two float16 halves. Only frames have squared norms."""
+
+    high: Tensor
+    low: Tensor
+    norms: Tensor
+
+
+def _dot_size(count: int) -> int:
+    return max(LEAST_DOT.value, next_power_of_2(count))
+
+
+def _width_of(basis: Tensor | None) -> int:
+    return 0 if basis is None else basis.shape[1]
 
 
 def _on(tensor: Tensor) -> AbstractContextManager:
@@ -29,180 +115,215 @@ def _on(tensor: Tensor) -> AbstractContextManager:
     return torch.cuda.device(tensor.device.index if tensor.is_cuda else -1)
 
 
-def _tiling(size: int, columns: int) -> dict[str, int]:
-    head, block = min(64, max(16, next_power_of_2(columns))), min(64, max(16, next_power_of_2(size)))
-    padded_columns = max(head, cdiv(columns, 16) * 16)
-    return {"PADDED": cdiv(size, block) * block, "K": padded_columns, "HEAD": head, "BT": FRAME_TILE, "BM": block}
+def _offsets(frames: Ragged) -> Tensor:
+    return frames.device_offsets.contiguous()
 
 
 def _gain(reach: Tensor, limit: float) -> Tensor:
     """The power of two that brings `reach` just under `limit`. It stays on the GPU, so nothing waits."""
-    return torch.exp2(torch.log2(limit / reach).floor().clamp(-40, 40))
+    exponent = torch.log2(limit / reach).floor()
+    return torch.exp2(exponent.clamp(-LARGEST_GAIN_EXPONENT, LARGEST_GAIN_EXPONENT))
 
 
-def _split(points: Tensor, origin: Origin, gain: Tensor, role: int, tiling: dict[str, int]) -> list[Tensor]:
-    """High halves, low halves and squared norms, of frames (N, d) or of models (S, M, d)."""
-    size, padded = (points.shape[1], tiling["PADDED"]) if points.dim() == 3 else (1, 1)
-    count, columns = len(points) * padded, tiling["K"]
-    made = [points.new_empty(count, columns, dtype=torch.float16) for _ in range(2)]
-    made.append(points.new_empty(count if role == FRAMES else 1))
-    cuda_programs.split[(cdiv(count, 128),)](
-        points, origin.centre * origin.scale, gain, origin.scale, *made, count, size, padded,
-        WIDTH=points.shape[-1], K=columns, ROLE=role, BN=128,
+def _split(points: Tensor, origin: Origin, gain: Tensor, role: Any, tiling: Tiling) -> Operand:
+    """Of frames (N, d) or of models (S, M, d). `role` is one of `scoring`'s."""
+    are_models = points.dim() == 3
+    size = points.shape[1] if are_models else 1
+    padded = tiling.PADDED if are_models else 1
+    count = len(points) * padded
+    high = points.new_empty(count, tiling.K, dtype=torch.float16)
+    operand = Operand(high, torch.empty_like(high), points.new_empty(count if role is scoring.FRAMES else 1))
+    scoring.split[(cdiv(count, FRAME_TILE),)](
+        points, origin.centre * origin.scale, gain, origin.scale, *operand, count, size, padded,
+        WIDTH=points.shape[-1], K=tiling.K, ROLE=role.value, BN=FRAME_TILE,
     )  # fmt: skip
-    return made
+    return operand
 
 
 def _distance_operands(
-    frames: Tensor, codebooks: Tensor, origin: Origin, tiling: dict[str, int]
-) -> tuple[list[Tensor], list[Tensor], tuple[Any, ...]]:
+    frames: Tensor, codebooks: Tensor, origin: Origin, tiling: Tiling
+) -> tuple[Operand, Operand, tuple[Any, ...]]:
     """Both split, and what a program needs to finish a distance or to redo it by subtraction."""
     corners = torch.stack([*frames.aminmax(dim=0), *codebooks.flatten(0, 1).aminmax(dim=0)])
-    gain = _gain(origin.apply(corners).abs().amax(0).norm(), 128)  # Squared norms must fit float16.
-    left, right = _split(frames, origin, gain, FRAMES, tiling), _split(codebooks, origin, gain, CODEWORDS, tiling)
-    return left, right, (left[2], gain, frames, codebooks, origin.scale, *codebooks.shape[1:])
+    farthest = origin.apply(corners).abs().amax(0).norm()
+    gain = _gain(farthest, LARGEST_NORM)
+    left = _split(frames, origin, gain, scoring.FRAMES, tiling)
+    right = _split(codebooks, origin, gain, scoring.CODEWORDS, tiling)
+    return left, right, (left.norms, gain, frames, codebooks, origin.scale, *codebooks.shape[1:])
 
 
-def _launch(program: Any, left: list[Tensor], right: list[Tensor], *more: Any, **tiling: int) -> Tensor:
+def _launch(program: Any, left: Operand, right: Operand, tiling: Tiling, *more: Any, **constants: int) -> Tensor:
     """(speakers, frames) from a scoring program."""
-    count, speakers = len(left[0]), len(right[0]) // tiling["PADDED"]
-    out, tiles = left[2].new_empty(speakers, count), cdiv(count, FRAME_TILE)
-    group = max(min(32, cdiv(speakers * tiles, PROGRAMS)), cdiv(speakers, 65535))
+    count = len(left.high)
+    speakers = len(right.high) // tiling.PADDED
+    out = left.norms.new_empty(speakers, count)
+    tiles = cdiv(count, FRAME_TILE)
+    group = min(SPEAKERS_PER_PROGRAM, cdiv(speakers * tiles, PROGRAMS))
+    group = max(group, cdiv(speakers, MOST_GRID_ROWS))
     program[tiles, cdiv(speakers, group)](
-        *left[:2], *right[:2], out, count, speakers, group, *more, **tiling, num_warps=4, num_stages=2
-    )
+        left.high, left.low, right.high, right.low, out, count, speakers, group, *more,
+        **tiling._asdict(), **constants, **SCORING_LAUNCH,
+    )  # fmt: skip
     return out
 
 
 def _sum_sequences(values: Tensor, offsets: Tensor) -> Tensor:
-    (speakers, count), sequences = values.shape, len(offsets) - 1
+    speakers, count = values.shape
+    sequences = len(offsets) - 1
     out = values.new_empty(speakers, sequences)
-    cuda_programs.sum_sequences[(sequences * cdiv(speakers, 16),)](
-        values, offsets, out, count, speakers, sequences, BS=16, BT=128
+    scoring.sum_sequences[(sequences * cdiv(speakers, SPEAKER_TILE),)](
+        values, offsets, out, count, speakers, sequences, BS=SPEAKER_TILE, BT=FRAME_TILE
     )
     return out
 
 
-def _steps(models: Tensor, tiling: dict[str, int]) -> tuple[int, int]:
-    room = workspace(models.device)
-    speakers = max(1, min(len(models), room // (tiling["PADDED"] * tiling["K"])))
-    return speakers, max(1, room // max(speakers, tiling["K"]))
-
-
-def _distortions(frames: Ragged, codebooks: Tensor, origin: Origin, trials: Tensor, speakers: Tensor) -> Tensor:
+def _distortions(frames: Ragged, codebooks: Tensor, origin: Origin, probes: Tensor, speakers: Tensor) -> Tensor:
     """One for each pair of indices."""
-    tiling, out = _tiling(codebooks.shape[1], codebooks.shape[2] + 1), codebooks.new_empty(len(trials))
-    rows, step = frames.rows.contiguous(), max(1, workspace(out.device) // (tiling["PADDED"] * tiling["K"]))
+    tiling = Tiling.for_distances(codebooks)
+    out = codebooks.new_empty(len(probes))
+    rows = frames.rows.contiguous()
+    step = tiling.speakers_that_fit(out.device)
     for first in range(0, len(out), step):
         span = slice(first, first + step)
         chosen, places = speakers[span].unique(return_inverse=True)
-        left, right, more = _distance_operands(rows, codebooks.index_select(0, chosen), origin, tiling)
-        cuda_programs.distortions[(len(places),)](
-            *left[:2], *right[:2], out[span], frames.device_offsets, trials[span].contiguous(), places, *more,
-            **tiling, num_warps=4, num_stages=2,
+        left, right, more = _distance_operands(rows, codebooks.index_select(0, chosen).contiguous(), origin, tiling)
+        scoring.distortions[(len(places),)](
+            left.high, left.low, right.high, right.low, out[span], _offsets(frames), probes[span].contiguous(), places,
+            *more, **tiling._asdict(), **SCORING_LAUNCH,
         )  # fmt: skip
     return out
 
 
-class CudaKernels(Kernels):
+class CudaKernels(FusedKernels):
     name = "triton"
+    primitives = frozenset(_VARIANTS)
+
+    def compiled_for(self, device: torch.device) -> str:
+        return f"Triton {triton.__version__} for {torch.cuda.get_device_properties(device).name}"
+
+    def cache_folder(self) -> Path | None:
+        return Path(triton.knobs.cache.dir)
+
+    def variant(self, primitive: str, *arguments: Any, **options: Any) -> Variant:
+        return _VARIANTS[primitive](*arguments, **options)
 
     def distances(
         self, rows: Tensor, offsets: Tensor | None, codebooks: Tensor, origin: Origin, cityblock: bool = False
     ) -> Tensor:
-        rows, codebooks, origin = rows.contiguous(), codebooks.contiguous(), origin.covering(rows)
-        tiling = _tiling(codebooks.shape[1], codebooks.shape[2] + 1)
+        rows = rows.contiguous()
+        codebooks = codebooks.contiguous()
+        origin = origin.covering(rows)
+        tiling = Tiling.for_distances(codebooks)
 
         def costs(speakers: slice, frames: slice) -> Tensor:
             left, right, more = _distance_operands(rows[frames], codebooks[speakers], origin, tiling)
-            return _launch(cuda_programs.distances, left, right, *more, **tiling, CITYBLOCK=cityblock)
+            return _launch(scoring.distances, left, right, tiling, *more, CITYBLOCK=cityblock)
 
         with _on(rows):
-            return score_in_chunks(costs, rows, offsets, len(codebooks), _steps(codebooks, tiling), _sum_sequences)
+            return score_in_chunks(costs, rows, offsets, len(codebooks), tiling.chunk(codebooks), _sum_sequences)
 
-    def best_distances(
+    def search_repays(self, frames: Ragged, codebooks: Tensor, origin: Origin, top: int) -> bool:
+        return repays(frames, codebooks, origin, top, SAMPLE, LEAST_SEARCH)
+
+    def search(
         self, frames: Ragged, codebooks: Tensor, origin: Origin, top: int, gains: Tensor | None = None
     ) -> Tensor:
-        if not repays(frames, codebooks, origin, top, SAMPLE, LEAST_SEARCH):
-            return super().best_distances(frames, codebooks, origin, top)
-        out, origin = codebooks.new_empty(len(frames), len(codebooks)), origin.covering(frames.rows)
+        out = codebooks.new_empty(len(frames), len(codebooks))
+        origin = origin.covering(frames.rows)
         gains = (out.new_ones(1) if gains is None else gains).expand_as(out)
         distances = partial(self.distances, offsets=None, codebooks=codebooks, origin=origin)
-        floats = offsets_of(frames.lengths * codebooks.shape[2] + SAMPLE * len(codebooks))
+        floats_per_probe = frames.lengths * codebooks.shape[2] + SAMPLE * len(codebooks)
         with _on(out):
-            for span in spans(floats, workspace(out.device)):
+            for span in spans(offsets_of(floats_per_probe), workspace(out.device)):
                 part = frames.select(span)
                 out[span] = screen(part, top, gains[span], distances, partial(_distortions, part, codebooks, origin))
         return out
 
     def log_sum_exp(self, rows: Tensor, offsets: Tensor | None, weights: Tensor, biases: Tensor) -> Tensor:
-        rows, weights = rows.contiguous(), weights.contiguous()
-        tiling, origin = _tiling(*weights.shape[1:]), Origin(rows.new_zeros(rows.shape[1]), 1.0)
-        biases = torch.nn.functional.pad(biases, (0, tiling["PADDED"] - biases.shape[1]), value=-1e38).contiguous()
+        rows = rows.contiguous()
+        weights = weights.contiguous()
+        tiling = Tiling.of(*weights.shape[1:])
+        origin = Origin(rows.new_zeros(rows.shape[1]), 1.0)
+        biases = pad(biases, (0, tiling.PADDED - biases.shape[1]), value=NEVER).contiguous()
+
+        def operand(values: Tensor) -> tuple[Operand, Tensor]:
+            gain = _gain(torch.linalg.vector_norm(values, torch.inf), LARGEST_VALUE)
+            return _split(values, origin, gain, scoring.PLAIN, tiling), gain
 
         def costs(speakers: slice, frames: slice) -> Tensor:
-            operands = (rows[frames], weights[speakers])
-            gains = [_gain(torch.linalg.vector_norm(points, torch.inf), 2**14) for points in operands]
-            left, right = (_split(points, origin, gain, PLAIN, tiling) for points, gain in zip(operands, gains))
-            return _launch(cuda_programs.log_sum_exp, left, right, biases[speakers], gains[0] * gains[1], **tiling)
+            left, left_gain = operand(rows[frames])
+            right, right_gain = operand(weights[speakers])
+            return _launch(scoring.log_sum_exp, left, right, tiling, biases[speakers], left_gain * right_gain)
 
         with _on(rows):
-            return score_in_chunks(costs, rows, offsets, len(weights), _steps(weights, tiling), _sum_sequences)
+            return score_in_chunks(costs, rows, offsets, len(weights), tiling.chunk(weights), _sum_sequences)
 
     def viterbi(self, emissions: Ragged, log_start: Tensor, log_transitions: Tensor) -> tuple[Tensor, Tensor]:
         # A path is a long chain of tiny steps, which suits a CPU core. A launch for each would cost more than the copy.
-        host = choose_kernels(torch.device("cpu"))
+        host = choose_kernels(torch.device("cpu"), "auto")
         states, totals = host.viterbi(emissions.with_rows(emissions.rows.cpu()), log_start.cpu(), log_transitions.cpu())
         return states.to(log_start.device), totals.to(log_start.device)
 
     def forward(self, emissions: Ragged, start: Tensor, transitions: Tensor) -> Tensor:
-        (speakers, states), rows = start.shape, emissions.rows
-        out, padded = rows.new_empty(len(emissions), speakers), max(2, next_power_of_2(states))
-        block = max(1, min(128, 2048 // padded**2))
-        with _on(rows):
-            cuda_programs.forward[(len(emissions) * cdiv(speakers, block),)](
-                rows.contiguous(), emissions.device_offsets, start.contiguous(), transitions.contiguous(), out,
+        speakers, states = start.shape
+        out = emissions.rows.new_empty(len(emissions), speakers)
+        padded = max(2, next_power_of_2(states))
+        block = max(1, min(CHAIN_TILE, TRANSITION_TILE // padded**2))
+        with _on(out):
+            chains.forward[(len(emissions) * cdiv(speakers, block),)](
+                emissions.rows.contiguous(), _offsets(emissions), start.contiguous(), transitions.contiguous(), out,
                 speakers, states, BS=block, BK=padded,
             )  # fmt: skip
         return out
 
     def _lloyd_step(self, frames: Ragged, codebooks: Tensor, active: Tensor, cells: Cells) -> Tensor:
-        (count, size, width), totals = codebooks.shape, codebooks.new_zeros(len(codebooks))
-        shared = (frames.rows, frames.device_offsets, codebooks, active, cells.labels, cells.errors)
-        turns = min(cdiv(PROGRAMS, count), cdiv(int(frames.lengths.max()), 64))
+        count, size, width = codebooks.shape
+        totals = codebooks.new_zeros(count)
+        shared = (
+            frames.rows.contiguous(),
+            _offsets(frames),
+            codebooks,
+            active.contiguous(),
+            cells.labels,
+            cells.errors,
+        )
+        constants = {"WIDTH": width, "BT": LLOYD_TILE, "BM": LLOYD_TILE}
+        turns = min(cdiv(PROGRAMS, count), cdiv(int(frames.lengths.max()), LLOYD_TILE))
         with _on(codebooks):
-            cuda_programs.assign[count, turns](*shared, size, WIDTH=width, BT=64, BM=64)
-            cuda_programs.update[count, cdiv(size, 64), cdiv(width, 16)](
-                *shared, cells.counts, totals, size, WIDTH=width, BT=64, BM=64
+            lloyd.assign[count, turns](*shared, size, **constants)
+            lloyd.update[count, cdiv(size, LLOYD_TILE), cdiv(width, LEAST_DOT.value)](
+                *shared, cells.counts, totals, size, **constants
             )
         return totals
 
     def _windowed(self, samples: Tensor, starts: Tensor, window: Tensor) -> Tensor:
         out = window.new_empty(len(starts), len(window))
+        operands = [operand.contiguous() for operand in (samples, starts, window)]
         with _on(out):
-            cuda_features.windowed[(cdiv(out.numel(), 1024),)](
-                samples, starts, window, out, len(out), LENGTH=len(window), BT=1024
+            features.windowed[(cdiv(out.numel(), SAMPLE_TILE),)](
+                *operands, out, len(out), LENGTH=len(window), BT=SAMPLE_TILE
             )
         return out
 
     def log_powers(self, frames: Tensor, filters: Tensor, floor: float, basis: Tensor | None = None) -> Tensor:
         if filters.dtype != torch.float32:
             return super().log_powers(frames, filters, floor, basis)
-        spectra, width = torch.view_as_real(torch.fft.rfft(frames)), 0 if basis is None else basis.shape[1]
+        spectra = torch.view_as_real(torch.fft.rfft(frames))
+        width = _width_of(basis)
         operands = [operand.contiguous() for operand in (spectra, filters, filters if basis is None else basis)]
         out = frames.new_empty(len(frames), width or len(filters))
         with _on(out):
-            cuda_features.log_powers[(cdiv(len(out), 64),)](
+            features.log_powers[(cdiv(len(out), SPECTRUM_TILE),)](
                 *operands, out, len(out), floor, BINS=filters.shape[1], FILTERS=len(filters), WIDTH=width,
-                BN=64, BW=max(16, next_power_of_2(width)), num_stages=2,
+                BN=SPECTRUM_TILE, BW=_dot_size(width), num_stages=2,
             )  # fmt: skip
         return out
 
     def lpc(self, frames: Tensor, order: int) -> Tensor:
         out = frames.new_empty(len(frames), order)
         with _on(out):  # One warp, so that the sums for each lag need no barrier.
-            cuda_features.lpc[(cdiv(len(out), 4),)](
+            features.lpc[(cdiv(len(out), LPC_FRAMES),)](
                 frames.contiguous(), out, len(out), LENGTH=frames.shape[1], ORDER=order,
-                BN=4, BT=128, BW=max(16, next_power_of_2(order)), num_warps=1,
+                BN=LPC_FRAMES, BT=LPC_SAMPLES, BW=_dot_size(order), num_warps=1,
             )  # fmt: skip
         return out

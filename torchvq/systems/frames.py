@@ -51,6 +51,15 @@ class ModelScorer(Scorer):
 
 
 class FrameSystem(System):
+    def extract_windows(self, waveform: Tensor, starts: Tensor, stops: Tensor) -> Features:
+        """A group for each span of samples of one waveform, whose frames are computed once. Some may be empty."""
+        frames, places = self.frontend.placed([waveform])
+        first_samples = places.cpu() * self.frontend.framing.hop
+        firsts = torch.searchsorted(first_samples, starts.contiguous())
+        lengths = torch.searchsorted(first_samples, stops.contiguous()) - firsts
+        seconds = lengths.double() / self.recipe.feature.frames_per_second
+        return Features.of({FRAMES: frames.excerpts(firsts, lengths)}, seconds)
+
     def fit_shared(self, speakers: Features) -> Tensors:
         return self._fitter(Enrolled({}, {}, speakers.select), len(speakers)).fit_shared()
 

@@ -59,12 +59,57 @@ def test_lpc_is_the_predictor_of_a_known_process():
 
 
 @pytest.mark.parametrize("module", [torchvq.MFCC, torchvq.LPC])
-def test_modules_take_any_leading_shape_and_keep_no_graph(module):
-    waveforms = (random(0, 2, 3, 4000) * torch.logspace(-2, 2, 3)[:, None]).requires_grad_()
+def test_modules_take_any_leading_shape(module):
+    waveforms = random(0, 2, 3, 4000) * torch.logspace(-2, 2, 3)[:, None]
     together = module()(waveforms)
     assert together.shape == (2, 3, 12, 24) and not together.requires_grad
     assert_close(together[1, 0], module()(waveforms[1, 0]), rtol=0, atol=1e-4)
     assert module()(torch.zeros(2, 100)).shape == (2, 12, 0)
+
+
+def test_mfcc_gives_the_gradient_that_finite_differences_give():
+    assert torch.autograd.gradcheck(torchvq.MFCC().double(), random(0, 2, 400).double().requires_grad_())
+    waveforms = torch.stack([voice(), torch.zeros(len(voice()))]).requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        features = torchvq.MFCC()(waveforms)
+    assert_close(features, torchvq.MFCC()(waveforms.detach()), rtol=0, atol=1e-3)
+    features.square().sum().backward()
+    assert waveforms.grad.isfinite().all() and waveforms.grad[0].any()
+
+
+def test_lpc_says_that_it_gives_no_gradient():
+    with pytest.warns(UserWarning, match="LPC gives no gradient"):
+        assert not torchvq.LPC()(voice().requires_grad_()).requires_grad
+
+
+@pytest.mark.parametrize("module", [torchvq.MFCC(), torchvq.LPC(order=4)], ids=["mfcc", "lpc"])
+def test_modules_export_for_any_batch_and_length(module):
+    free = {0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}
+    exported = torch.export.export(module, (random(0, 2, 4000),), dynamic_shapes=[free]).module()
+    assert_close(exported(random(1, 3, 5555)), module(random(1, 3, 5555)), rtol=0, atol=1e-4)
+
+
+def test_mfcc_compiles_to_one_graph_with_its_gradient():
+    module = torchvq.MFCC()
+    compiled = torch.compile(module, backend="aot_eager", fullgraph=True)
+    waveform = voice().requires_grad_()
+    assert_close(compiled(voice()), module(voice()), rtol=0, atol=1e-3)
+    assert_close(*(torch.autograd.grad(function(waveform).sum(), waveform) for function in (compiled, module)))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: torchvq.MFCC(n_mfcc=20), "^n_mfcc=20 .* set n_mels to 21"),
+        (lambda: torchvq.MFCC(n_mfcc=0), "^n_mfcc=0"),
+        (lambda: torchvq.MFCC(n_mels=200), "^n_mels=200"),
+        (lambda: torchvq.LPC(order=0), "^order=0"),
+        (lambda: CepstralSettings(width=20).build(CPU), "^feature.width=20 .* set feature.filters to 21"),
+    ],
+)
+def test_a_refusal_names_what_the_user_typed(build, message):
+    with pytest.raises(torchvq.TorchVQError, match=message):
+        build()
 
 
 @pytest.mark.parametrize("module", [torchvq.MFCC, torchvq.LPC])

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchvq.features.base import FEATURES, FeatureSettings, FrontEnd
 from torchvq.features.framing import FrameTransform
 from torchvq.features.lpc import LPC
-from torchvq.features.mfcc import MFCC
+from torchvq.features.mfcc import MFCCOfSettings
 from torchvq.kernels import Compute
 
 SIGNS = {
@@ -46,7 +46,7 @@ class CepstralFrontEnd(FrontEnd):
         framing = (settings.frame_ms, settings.hop_ms)
         if part == "lpc":
             return LPC(settings.sample_rate, settings.width, *framing, self.compute.backend)
-        return MFCC(settings.sample_rate, settings.width, settings.filters, *framing, self.compute.backend)
+        return MFCCOfSettings(settings.sample_rate, settings.width, settings.filters, *framing, self.compute.backend)
 
     def of_frames(self, frames: Tensor) -> Tensor:
         return signed_sum(self.settings.name, lambda part: self.terms[part].of_frames(frames))

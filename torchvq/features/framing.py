@@ -66,21 +66,38 @@ class FrameTransform(nn.Module):
         """Windowed frames (N, samples) -> (N, width)."""
         raise NotImplementedError
 
-    @isolated()
+    def traceable(self, frames: Tensor) -> Tensor:
+        """`of_frames` in plain torch, which autograd, `torch.export` and `torch.compile` can follow."""
+        raise NotImplementedError
+
     def forward(self, waveform: Tensor) -> Tensor:
-        """(..., samples) -> (..., width, frames), as in torchaudio. Silent frames are kept, and no gradient is."""
-        framing = self.framing
-        *leading, samples = waveform.shape
-        window = framing.window
-        count = max(0, (samples - framing.length) // framing.hop + 1)
+        """(..., samples) -> (..., width, frames), as in torchaudio. Silent frames are kept."""
+        window = self.framing.window
         if waveform.device != window.device:
             raise TorchVQError(f"the waveform is on {waveform.device}: move the module there with .to()")
-        if not count or not waveform.numel():
-            return window.new_zeros(*leading, self.width, count)
-        joined = waveform.detach().to(window.dtype).contiguous().view(-1)
+        if waveform.shape[-1] < self.framing.length or not waveform.numel():
+            count = max(0, (waveform.shape[-1] - self.framing.length) // self.framing.hop + 1)
+            return window.new_zeros(*waveform.shape[:-1], self.width, count)
+        if torch.compiler.is_compiling() or torch.jit.is_tracing() or needs_gradient(waveform):
+            return self._in_plain_torch(waveform.to(window.dtype)).mT
+        return self._in_kernels(waveform.detach().to(window.dtype)).mT
+
+    def _in_plain_torch(self, waveform: Tensor) -> Tensor:
+        frames = waveform.unfold(-1, self.framing.length, self.framing.hop) * self.framing.window
+        return self.traceable(frames.reshape(-1, self.framing.length)).reshape(*frames.shape[:-1], self.width)
+
+    @isolated()
+    def _in_kernels(self, waveform: Tensor) -> Tensor:
+        framing = self.framing
+        *leading, samples = waveform.shape
+        joined = waveform.contiguous().view(-1)
         # NumPy on the CPU: torch would wake its threads, which then spin against the kernels' own.
         arange = np.arange if joined.is_cpu else partial(torch.arange, device=joined.device)
-        places = arange(0, len(joined), samples)[:, None] + arange(0, count * framing.hop, framing.hop)
+        places = arange(0, len(joined), samples)[:, None] + arange(0, samples - framing.length + 1, framing.hop)
         starts = torch.as_tensor(places, device=joined.device).view(-1)
-        features = self.kernels.map_frames(self.of_frames, joined, starts, window, self.width)
-        return features.view(*leading, count, self.width).mT
+        features = self.kernels.map_frames(self.of_frames, joined, starts, framing.window, self.width)
+        return features.view(*leading, -1, self.width)
+
+
+def needs_gradient(waveform: Tensor) -> bool:
+    return waveform.requires_grad and torch.is_grad_enabled()

@@ -10,20 +10,45 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support import metrics_of, predictions_of, random, record_speakers
 from torchvq import Gallery
-from torchvq.evaluation.metrics import Detection
+from torchvq.evaluation import detection
+from torchvq.evaluation.detection import Detection
 from torchvq.systems.calibration import threshold
+
+
+def scikit_learn_summary(is_target, scores):
+    accepts, hits, _ = roc_curve(is_target, scores, drop_intermediate=False)
+    return {
+        "eer": np.interp(0, accepts + hits - 1, accepts),
+        "min_dcf": (0.01 * (1 - hits) + 0.99 * accepts).min() / 0.01,
+    }
+
+
+def detection_of(scores, is_target, part_size):
+    whole = Detection()
+    for part in zip(scores.split(part_size), is_target.split(part_size)):
+        own = Detection()
+        own.add(*part)
+        whole.merge(own)
+    return whole
 
 
 @pytest.mark.parametrize("gap", [-50, 0, 1, 4, 50])
 @pytest.mark.parametrize("step", [1e-6, 1], ids=["distinct", "tied"])
-def test_eer_and_min_dcf_agree_with_scikit_learn(gap, step):
-    true = torch.eye(20, dtype=torch.bool).repeat(50, 1)
-    scores, detection = (random(0, 1000, 20) / step).round() * step + gap * true, Detection()
-    for part in zip(scores.split(300), true.split(300)):
-        detection.add(*part)
-    accepts, hits, _ = roc_curve(true.flatten(), scores.flatten(), drop_intermediate=False)
-    assert detection.equal_error_rate() == pytest.approx(np.interp(0, accepts + hits - 1, accepts), abs=1e-3)
-    assert detection.min_dcf() == pytest.approx((0.01 * (1 - hits) + 0.99 * accepts).min() / 0.01, abs=5e-3)
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-20, 0), (1e6, -1e8)])
+def test_eer_and_min_dcf_equal_scikit_learns_for_any_range(gap, step, scale, shift):
+    is_target = torch.eye(20, dtype=torch.bool).repeat(50, 1)
+    scores = ((random(0, 1000, 20) / step).round() * step + gap * is_target) * scale + shift
+    found = detection_of(scores, is_target, 300).summary()
+    assert found == pytest.approx(scikit_learn_summary(is_target.flatten(), scores.flatten()), abs=1e-12)
+
+
+def test_past_the_bound_on_memory_the_measures_stay_close(monkeypatch):
+    monkeypatch.setattr(detection, "MOST_IMPOSTOR_SCORES", 20_000)
+    is_target = torch.eye(200, dtype=torch.bool).repeat(10, 1)
+    scores = random(0, 2000, 200) + 3 * is_target
+    found = detection_of(scores, is_target, 300)
+    assert sum(map(len, found.impostors)) <= 20_000
+    assert found.summary() == pytest.approx(scikit_learn_summary(is_target.flatten(), scores.flatten()), rel=0.02)
 
 
 @pytest.mark.parametrize("recipe", ["paper", "best"])

@@ -15,6 +15,7 @@ from torchvq.core.timing import Stopwatch
 from torchvq.core.workers import ALONE, Workers
 from torchvq.corpora.corpus import Trial
 from torchvq.evaluation import metrics
+from torchvq.evaluation.detection import Detection
 from torchvq.features.extraction import Extracted, Extractor, plan_batches
 from torchvq.features.streams import Features
 from torchvq.gallery.contents import Contents
@@ -41,7 +42,7 @@ class Evaluation:
         self.enrolled_digests = set(contents.speakers.digests.tolist())
         self.outcomes: list[Outcome] = []
         self.leaked: list[Trial] = []
-        self.detection = metrics.Detection()
+        self.detection = Detection()
 
     def add(self, trials: Sequence[Trial], batch: Extracted) -> None:
         groups = offsets_of([len(trial.sources) for trial in trials])
@@ -117,12 +118,10 @@ class Evaluation:
     def open_set(self, threshold: float) -> dict[str, float | None]:
         """What calibrated scores add. A rate with no trials to measure it on is None."""
         known = self.closed_set
-        both = self.detection.has_both
         strangers = [o.score >= threshold for o in self.outcomes if not o.enrolled and o.score is not None]
         named = [o.rank == 1 for o in known if o.score is not None and o.score >= threshold]
         return {
-            "eer": self.detection.equal_error_rate() if both else None,
-            "min_dcf": self.detection.min_dcf() if both else None,
+            **self.detection.summary(),
             "named_right": sum(named) / len(known),
             "named_wrong": (len(named) - sum(named)) / len(known),
             "strangers_named": sum(strangers) / len(strangers) if strangers else None,
@@ -134,18 +133,18 @@ def evaluate(contents: Contents, trials: Sequence[Trial], extractor: Extractor, 
     stopwatch = extractor.stopwatch
     plan = plan_batches([trial.sources for trial in trials])
 
-    def run(worker: int) -> tuple[list[Outcome], list[Trial], torch.Tensor, Counter]:
+    def run(worker: int) -> tuple[list[Outcome], list[Trial], Detection, Counter]:
         own = Evaluation(contents, stopwatch)
         for span in plan[len(plan) * worker // workers.count : len(plan) * (worker + 1) // workers.count]:
             own.add(trials[span], extractor([source for trial in trials[span] for source in trial.sources]))
-        return own.outcomes, own.leaked, own.detection.counts, Counter(stopwatch.seconds)
+        return own.outcomes, own.leaked, own.detection, Counter(stopwatch.seconds)
 
     evaluation = Evaluation(contents, stopwatch)
     seconds = Counter[str]()
-    for outcomes, leaked, counts, spent in workers.map(run, range(workers.count)):
+    for outcomes, leaked, detection, spent in workers.map(run, range(workers.count)):
         evaluation.outcomes += outcomes
         evaluation.leaked += leaked
-        evaluation.detection.counts += counts
+        evaluation.detection.merge(detection)
         seconds += spent
     stopwatch.seconds.update(seconds)
     return evaluation

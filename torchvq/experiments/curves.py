@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.special import ndtri
 
-from torchvq.evaluation.metrics import Detection
+from torchvq.evaluation.detection import Detection
 from torchvq.output import plots
 from torchvq.output.escaping import for_plot
 
@@ -27,7 +27,7 @@ def draw_det(folder: Path, result: Result, detection: Detection) -> Path:
     labels = [f"{tick:g}" for tick in DET_TICKS]
     labels[0] = f"≤{labels[0]}"  # A rate of zero has no place on these axes, and is drawn there.
     lowest_rate = float(tick_rates[0])
-    deviates = [ndtri(rates.clamp(lowest_rate, 1 - lowest_rate)) for rates in detection.curve()]
+    deviates = [ndtri(torch.from_numpy(rates).clamp(lowest_rate, 1 - lowest_rate)) for rates in detection.curve()]
     axes.plot(*deviates)
     limits = (places[0] - DET_MARGIN, places[-1])
     axes.plot(limits, limits, color="0.7", linewidth=0.8, linestyle=":")

@@ -116,6 +116,14 @@ class System(ABC):
         """Pairs, with one of `speakers` in each, who sound like one person."""
         return []
 
+    def misfiled(self, enrolled: Enrolled, speakers: Tensor) -> list[tuple[int, int, int | None]]:
+        """Recordings that are unlike the rest of their speaker's: whose, which, and whom it sounds like, if anyone."""
+        return []
+
+    def for_pairs(self) -> System:
+        """A system whose `extract` gives only what `compare` reads."""
+        return self
+
     def compare(self, shared: Tensors, recordings: Features, first: Tensor, second: Tensor) -> Tensor:
         """The raw score of each `second` recording against its `first`, enrolled alone: (P,), (P,) -> (P,)."""
         enrolling, counts = first.unique(return_counts=True)

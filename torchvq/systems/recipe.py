@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from torchvq.core.errors import TorchVQError, require_choice, require_range
 from torchvq.core.registry import Registry
+from torchvq.core.targets import TARGET, as_values, with_values
 from torchvq.features.base import FEATURES, FeatureSettings
 from torchvq.features.wideband import WidebandSettings
 from torchvq.kernels import Compute
 from torchvq.models import TRAINERS, Trainer
+from torchvq.models.encoder.weights import is_installed
 from torchvq.systems import ubm
 from torchvq.systems.calibration import CalibrationSettings
 
@@ -71,20 +73,19 @@ class Recipe(ABC):
         }
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"model": {"name": self.model.name} | asdict(self.model)}
+        values = as_values(self)
+        return values | {"model": {"name": self.model.name} | values["model"]}
 
     @staticmethod
     def from_dict(values: dict[str, Any]) -> Recipe:
         model = dict(values["model"])
-        require_choice("model", kind := model.pop("name"), TRAINERS)
-        defaults = RECIPES.choose(values["name"]).with_feature(values["feature"]["name"])
-        return _with_values(replace(defaults, model=TRAINERS[kind]()), values | {"model": model})
-
-
-def _with_values(settings: Any, values: dict[str, Any]) -> Any:
-    nested = {entry.name for entry in fields(settings) if is_dataclass(getattr(settings, entry.name))}
-    parts = {name: _with_values(getattr(settings, name), values[name]) for name in nested & values.keys()}
-    return replace(settings, **values | parts)
+        kind = model.pop("name")
+        defaults = RECIPES.choose(values["name"])
+        if TARGET not in values["feature"]:
+            defaults = defaults.with_feature(values["feature"]["name"])
+        if TARGET not in model:
+            defaults = replace(defaults, model=TRAINERS.choose(kind)())
+        return with_values(defaults, values | {"model": model})
 
 
 RECIPES = Registry[Recipe]("recipe", "torchvq.systems")
@@ -93,7 +94,7 @@ RECIPES = Registry[Recipe]("recipe", "torchvq.systems")
 def recipe_named(name: str, customised: bool = False) -> Recipe:
     """`customised` says that a feature, model or codebook is asked for too."""
     if name == BEST:
-        return RECIPES["classic"]
+        return RECIPES["neural" if is_installed() and not customised else "classic"]
     if name not in RECIPES:
         require_choice("recipe", name, [BEST, *RECIPES])
     return RECIPES[name]

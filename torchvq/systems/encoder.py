@@ -1,4 +1,4 @@
-"""Speaker encoders: waveforms to embeddings, whatever is behind them."""
+"""The speaker encoder: waveforms to embeddings, on whichever form of the network suits the hardware."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -7,36 +7,71 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from torchvq.core.isolation import isolated
+from torchvq.core.memory import retry_in_smaller_chunks, workspace
+from torchvq.core.ragged import Ragged, offsets_of
 from torchvq.core.threads import parallel_map
-from torchvq.core.torchaudio_import import torchaudio
+from torchvq.features.filterbank import FRAME_SAMPLES, HOP_SAMPLES, SAMPLE_RATE, Filterbank, frame_count
 from torchvq.kernels import Compute
-from torchvq.models.encoder.campplus import CamPlusPlus
-from torchvq.models.encoder.weights import require_installed
+from torchvq.models.encoder import campplus, weights
+from torchvq.models.encoder.layers import TDNN_STRIDE, fold
 
-SAMPLE_RATE = 16_000
-FILTERS = 80
+# A longer recording is the mean of near-equal pieces, so that memory does not grow with it.
+PIECE_SAMPLES = 30 * SAMPLE_RATE
+# A deviation needs two of the TDNN's frames.
+LEAST_SAMPLES = FRAME_SAMPLES + TDNN_STRIDE * HOP_SAMPLES
+# The largest activation: the stem's 32 channels at 80 frequencies.
+FLOATS_PER_FRAME = 32 * 80
 
 
 class Encoder:
     def __init__(self, file: Path, compute: Compute) -> None:
         self.compute = compute
-        self.network = CamPlusPlus(torch.load(file, compute.device, weights_only=True))
+        with isolated():
+            self._filterbank = Filterbank(compute)
+            self._layers = fold(weights.read(file, compute.device))
 
+    @isolated()
     def __call__(self, waveforms: Sequence[Tensor]) -> Tensor:
-        """Mono waveforms on the CPU, at 16 kHz and of 0.1 s or more -> (B, D) on the CPU, not normalised."""
-        return torch.cat(parallel_map(self._embed, waveforms))
+        """Mono waveforms of any lengths, at 16 kHz and in -1 to 1 -> (B, 192) on the CPU, not normalised."""
+        if not len(waveforms):
+            return torch.empty(0, campplus.DIMENSIONS)
+        pieces = [_cut_into_pieces(waveform.detach()) for waveform in waveforms]
+        flat = [piece for own in pieces for piece in own]
+        embeddings = retry_in_smaller_chunks(lambda: self._embed_pieces(flat))
+        return Ragged(embeddings, offsets_of([len(own) for own in pieces])).reduce("mean")
 
-    def windows(self, waveform: Tensor, starts: Sequence[int], length: int) -> Tensor:
-        """Embeddings (W, D) of `length` samples from each of `starts`, or of what is left at the end."""
+    def windows(self, waveform: Tensor, starts: Sequence[int] | Tensor, length: int) -> Tensor:
+        """Embeddings (W, 192) of `length` samples from each of `starts`, or of what is left at the end."""
         return self([waveform[start : start + length] for start in map(int, starts)])
 
-    def _embed(self, waveform: Tensor) -> Tensor:
-        frames = torchaudio.compliance.kaldi.fbank(waveform[None], num_mel_bins=FILTERS).to(self.compute.device)
-        return self.network((frames - frames.mean(0))[None]).cpu()
+    def _embed_pieces(self, pieces: list[Tensor]) -> Tensor:
+        device = self.compute.device
+        counts = [frame_count(len(piece)) for piece in pieces]
+        frames = Ragged(torch.empty(sum(counts), 0), offsets_of(counts))
+        batches = list(frames.similar_lengths(workspace(device) // FLOATS_PER_FRAME))
+        embeddings = torch.empty(len(pieces), campplus.DIMENSIONS)
+
+        def work(batch: Tensor) -> None:
+            embeddings[batch] = self._embed_batch([pieces[index] for index in batch.tolist()]).cpu()
+
+        parallel_map(work, batches)
+        return embeddings
+
+    def _embed_batch(self, pieces: list[Tensor]) -> Tensor:
+        frames = self._filterbank(pieces)
+        centred = frames.with_rows(frames.rows - frames.reduce("mean")[frames.owners])
+        return campplus.embed(self._layers, centred.padded(0), frames.lengths.to(self.compute.device))
+
+
+def _cut_into_pieces(waveform: Tensor) -> Sequence[Tensor]:
+    if len(waveform) < LEAST_SAMPLES:
+        return [torch.nn.functional.pad(waveform, (0, LEAST_SAMPLES - len(waveform)))]
+    return waveform.tensor_split(-(-len(waveform) // PIECE_SAMPLES))
 
 
 def installed_encoder(compute: Compute) -> Encoder:
-    return _load(require_installed(), compute)
+    return _load(weights.require_installed(), compute)
 
 
 _load = cache(Encoder)

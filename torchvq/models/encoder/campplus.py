@@ -1,71 +1,73 @@
-"""CAM++ (Wang et al., Interspeech 2023) in plain torch, on the tensors that 3D-Speaker publishes.
+"""CAM++ (Wang et al., Interspeech 2023) in torch, for any device. This is the specification of the 8-bit form.
 
-A 2-D convolutional front, then a densely connected TDNN whose layers are gated by context-aware masks.
+A 2-D convolutional front, then a densely connected TDNN whose layers are gated by context-aware masks. Clips of any
+lengths share a batch: what lies past a clip's end is zero wherever frames meet, and is left out of every mean.
 """
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn.functional import avg_pool1d, conv1d, conv2d
 
-from torchvq.models.base import Tensors
+from torchvq.models.encoder.layers import SEGMENT_FRAMES, TDNN_STRIDE, Affine, DenseLayer, Layers, Residual
 
 DIMENSIONS = 192
-# Each dense block's layers, and their dilation.
-BLOCKS = ((12, 1), (24, 2), (16, 2))
-# Context is pooled over the clip, and over segments of this many of the TDNN's frames.
-SEGMENT_FRAMES = 100
+HALVE_FREQUENCY = (2, 1)
 
 
-class CamPlusPlus:
-    def __init__(self, weights: Tensors) -> None:
-        self.weights = weights
+def embed(layers: Layers, frames: Tensor, lengths: Tensor) -> Tensor:
+    """Mean-normalised filterbanks (B, T, 80), zero past their `lengths` (B,) -> (B, 192)."""
+    present = torch.arange(frames.shape[1], device=frames.device) < lengths[:, None, None]
+    x = _front(layers, frames.mT[:, None], ~present[:, None])
+    x = conv1d(x, *layers.tdnn, stride=TDNN_STRIDE, padding=layers.tdnn.weight.shape[2] // 2).relu_()
+    present = present[..., ::TDNN_STRIDE].to(x.dtype)
+    for block in layers.blocks:
+        for layer in block.layers:
+            x = torch.cat([x, _dense_layer(layer, x, present, block.dilation)], 1)
+        x = conv1d(_activate(block.norm, x), *block.transit)
+    with torch.autocast(x.device.type, enabled=False):
+        statistics = _pool_statistics(x.relu_().float(), present.float())
+        return conv1d(statistics, *layers.embedding)[..., 0]
 
-    def __call__(self, frames: Tensor) -> Tensor:
-        """Mean-normalised filterbanks of one length, (B, T, 80) -> (B, 192)."""
-        x = self._front(frames.mT[:, None])
-        x = functional.conv1d(x, self.weights["xvector.tdnn.linear.weight"], stride=2, padding=2)
-        x = self._norm(x, "xvector.tdnn.nonlinear.batchnorm").relu()
-        for block, (layers, dilation) in enumerate(BLOCKS, 1):
-            for layer in range(1, layers + 1):
-                x = torch.cat([x, self._dense_layer(x, f"xvector.block{block}.tdnnd{layer}", dilation)], 1)
-            x = self._norm(x, f"xvector.transit{block}.nonlinear.batchnorm").relu()
-            x = self._linear(x, f"xvector.transit{block}.linear")
-        x = self._norm(x, "xvector.out_nonlinear.batchnorm").relu()
-        statistics = torch.cat([x.mean(2), x.std(2)], 1)
-        embeddings = self._linear(statistics[..., None], "xvector.dense.linear")
-        return self._norm(embeddings, "xvector.dense.nonlinear.batchnorm")[..., 0]
 
-    def _front(self, x: Tensor) -> Tensor:
-        x = self._convolve(x, "head.conv1", "head.bn1").relu()
-        for layer in ("head.layer1", "head.layer2"):
-            x = self._residual(x, f"{layer}.0", stride=2)
-            x = self._residual(x, f"{layer}.1", stride=1)
-        return self._convolve(x, "head.conv2", "head.bn2", stride=2).relu().flatten(1, 2)
+def _front(layers: Layers, x: Tensor, absent: Tensor) -> Tensor:
+    """(B, 1, 80, T) -> (B, 320, T)."""
+    x = _convolve(layers.stem, x, absent).contiguous(memory_format=torch.channels_last).relu_()
+    for block in layers.residuals:
+        x = _residual(block, x, absent)
+    return _convolve(layers.reduction, x, absent, HALVE_FREQUENCY).relu_().flatten(1, 2)
 
-    def _residual(self, x: Tensor, name: str, stride: int) -> Tensor:
-        inner = self._convolve(x, f"{name}.conv1", f"{name}.bn1", stride).relu()
-        inner = self._convolve(inner, f"{name}.conv2", f"{name}.bn2")
-        shortcut = x if stride == 1 else self._convolve(x, f"{name}.shortcut.0", f"{name}.shortcut.1", stride)
-        return (inner + shortcut).relu()
 
-    def _dense_layer(self, x: Tensor, name: str, dilation: int) -> Tensor:
-        x = self._linear(self._norm(x, f"{name}.nonlinear1.batchnorm").relu(), f"{name}.linear1")
-        x = self._norm(x, f"{name}.nonlinear2.batchnorm").relu()
-        kernel = self.weights[f"{name}.cam_layer.linear_local.weight"]
-        local = functional.conv1d(x, kernel, padding=dilation, dilation=dilation)
-        segments = functional.avg_pool1d(x, SEGMENT_FRAMES, ceil_mode=True)
-        context = segments + x.mean(2, keepdim=True)
-        hidden = self._linear(context, f"{name}.cam_layer.linear1").relu()
-        mask = self._linear(hidden, f"{name}.cam_layer.linear2").sigmoid()
-        return local * mask.repeat_interleave(SEGMENT_FRAMES, 2)[..., : x.shape[2]]
+def _residual(block: Residual, x: Tensor, absent: Tensor) -> Tensor:
+    stride = HALVE_FREQUENCY if block.shortcut else (1, 1)
+    inner = _convolve(block.first, x, absent, stride).relu_()
+    shortcut = _convolve(block.shortcut, x, absent, stride) if block.shortcut else x
+    return _convolve(block.second, inner, absent).add_(shortcut).relu_()
 
-    def _convolve(self, x: Tensor, name: str, norm: str, stride: int = 1) -> Tensor:
-        kernel = self.weights[f"{name}.weight"]
-        return self._norm(functional.conv2d(x, kernel, stride=(stride, 1), padding=kernel.shape[2] // 2), norm)
 
-    def _linear(self, x: Tensor, name: str) -> Tensor:
-        return functional.conv1d(x, self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"))
+def _convolve(layer: Affine, x: Tensor, absent: Tensor, stride: tuple[int, int] = (1, 1)) -> Tensor:
+    return conv2d(x, *layer, stride=stride, padding=layer.weight.shape[2] // 2).masked_fill_(absent, 0)
 
-    def _norm(self, x: Tensor, name: str) -> Tensor:
-        parts = (self.weights.get(f"{name}.{part}") for part in ("running_mean", "running_var", "weight", "bias"))
-        return functional.batch_norm(x, *parts)
+
+def _activate(norm: Affine, x: Tensor) -> Tensor:
+    return torch.addcmul(norm.bias[:, None].to(x.dtype), x, norm.weight[:, None].to(x.dtype)).relu_()
+
+
+def _dense_layer(layer: DenseLayer, x: Tensor, present: Tensor, dilation: int) -> Tensor:
+    hidden = conv1d(_activate(layer.norm, x), *layer.bottleneck).relu_().mul_(present)
+    local = conv1d(hidden, layer.local, padding=dilation, dilation=dilation)
+    context = _segment_means(hidden, present) + hidden.mean(2, keepdim=True) / present.mean(2, keepdim=True)
+    mask = conv1d(conv1d(context, *layer.squeeze).relu_(), *layer.excite).sigmoid_()
+    return local * mask.repeat_interleave(SEGMENT_FRAMES, 2)[..., : x.shape[2]]
+
+
+def _segment_means(x: Tensor, present: Tensor) -> Tensor:
+    share_present = avg_pool1d(present, SEGMENT_FRAMES, ceil_mode=True)
+    return avg_pool1d(x, SEGMENT_FRAMES, ceil_mode=True) / share_present.clamp(min=1 / SEGMENT_FRAMES)
+
+
+def _pool_statistics(x: Tensor, present: Tensor) -> Tensor:
+    """Each channel's mean, then each one's deviation: (B, C, T) -> (B, 2C, 1)."""
+    counts = present.sum(2, keepdim=True)
+    means = (x * present).sum(2, keepdim=True) / counts
+    variances = ((x - means) * present).square_().sum(2, keepdim=True) / (counts - 1)
+    return torch.cat([means, variances.sqrt_()], 1)

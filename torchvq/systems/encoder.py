@@ -30,6 +30,12 @@ class Encoder:
         with isolated():
             self._filterbank = Filterbank(compute)
             self._layers = fold(weights.read(file, compute.device))
+            self._quantized = None
+            if compute.backend == "auto" and compute.device.type == "cpu":
+                from torchvq.kernels.cpu.simd_bytes import FAMILY
+                from torchvq.models.encoder.quantized import QuantizedCamPlusPlus
+
+                self._quantized = QuantizedCamPlusPlus(self._layers, 80) if FAMILY else None
 
     @isolated()
     def __call__(self, waveforms: Sequence[Tensor]) -> Tensor:
@@ -46,6 +52,13 @@ class Encoder:
         return self([waveform[start : start + length] for start in map(int, starts)])
 
     def _embed_pieces(self, pieces: list[Tensor]) -> Tensor:
+        if network := self._quantized:
+
+            def embed(piece: Tensor) -> Tensor:
+                frames = self._filterbank([piece]).rows
+                return network(frames - frames.mean(0))
+
+            return torch.stack(parallel_map(embed, pieces))
         device = self.compute.device
         counts = [frame_count(len(piece)) for piece in pieces]
         frames = Ragged(torch.empty(sum(counts), 0), offsets_of(counts))

@@ -1,0 +1,141 @@
+"""Vectors of 8-bit numbers for Numba, and their register-blocked product on each family of CPU.
+
+Every family multiplies four neighbouring bytes and adds them into one 32-bit lane. Levels take 7 bits, so they are
+the same signed (Arm) or unsigned (x86), and all families give the same whole numbers. Bytes are passed by address.
+"""
+
+import platform
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from torchvq.kernels.cpu.simd import _FEATURES, _INT, _INTS, _VECTOR, BLOCK, LANES, _call, _operation, lanes
+
+TOP_LEVEL = 127
+# A step of the product takes two groups of four inputs.
+GROUP, STEP = 4, 8
+# Without VNNI, x86 sums four products in 16 bits: of the first, or of the last, two inputs of both groups.
+LARGEST_SUM_OF_WEIGHTS = (2**15 - 1) // TOP_LEVEL
+
+_BYTE, _SHORT = ir.IntType(8), ir.IntType(16)
+
+
+class _Family(NamedTuple):
+    register_lanes: int
+    # (builder, running sums, pointer to a step's levels, a register of weights for each group) -> new sums
+    add_step: Callable[[Any, Any, Any, Sequence[Any]], Any]
+
+
+def _pointer(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, _BYTE.as_pointer())
+
+
+def _load_as(builder: Any, kind: Any, data: Any, index: Any) -> Any:
+    return builder.load(builder.bitcast(builder.gep(data, [index]), kind.as_pointer()), align=1)
+
+
+def _groups_in_every_lane(builder: Any, levels: Any, register: Any) -> list[Any]:
+    groups = (_load_as(builder, _INT, levels, _INT(at)) for at in range(0, STEP, GROUP))
+    singles = (builder.insert_element(register(ir.Undefined), group, _INT(0)) for group in groups)
+    return [builder.shuffle_vector(single, single, register(None)) for single in singles]
+
+
+def _add_with_vnni(builder: Any, sums: Any, levels: Any, weights: Sequence[Any]) -> Any:
+    name = f"x86.avx512.vpdpbusd.{sums.type.count * _INT.width}"
+    for group, weight in zip(_groups_in_every_lane(builder, levels, sums.type), weights):
+        sums = _call(builder, name, sums.type, sums, group, weight)
+    return sums
+
+
+def _add_with_pairs(builder: Any, sums: Any, levels: Any, weights: Sequence[Any]) -> Any:
+    count = sums.type.count
+    as_bytes, as_shorts = ir.VectorType(_BYTE, count * 4), ir.VectorType(_SHORT, count * 2)
+    multiply_bytes, multiply_shorts = {
+        8: ("x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd"),
+        16: ("x86.avx512.pmaddubs.w.512", "x86.avx512.pmaddw.d.512"),
+    }[count]
+    first, second = (
+        _call(builder, multiply_bytes, as_shorts, builder.bitcast(group, as_bytes), builder.bitcast(weight, as_bytes))
+        for group, weight in zip(_groups_in_every_lane(builder, levels, sums.type), weights)
+    )
+    ones = as_shorts([1] * as_shorts.count)
+    return builder.add(sums, _call(builder, multiply_shorts, sums.type, builder.add(first, second), ones))
+
+
+def _add_with_sdot(builder: Any, sums: Any, levels: Any, weights: Sequence[Any]) -> Any:
+    """In assembly, as LLVM aborts on its own intrinsic when it does not know the CPU by name."""
+    groups = _load_as(builder, ir.VectorType(_INT, STEP // GROUP), levels, _INT(0))
+    signature = ir.FunctionType(sums.type, [sums.type, sums.type, groups.type])
+    for index, weight in enumerate(weights):
+        text = f".arch_extension dotprod\nsdot $0.4s, $2.16b, $3.4b[{index}]"
+        sums = builder.asm(signature, text, "=w,0,w,w", [sums, weight, groups], side_effect=False)
+    return sums
+
+
+def _family() -> _Family | None:
+    features = _FEATURES.split(",")
+    if "+avx512bw" in features:
+        return _Family(16, _add_with_vnni if "+avx512vnni" in features else _add_with_pairs)
+    if "+avx2" in features:
+        return _Family(8, _add_with_vnni if "+avxvnni" in features else _add_with_pairs)
+    if platform.machine().lower() in ("aarch64", "arm64") and torch.cpu.get_capabilities().get("dot"):
+        return _Family(4, _add_with_sdot)
+    return None
+
+
+# None on a CPU that has no 8-bit products.
+FAMILY = _family()
+
+
+def _join(builder: Any, registers: list[Any]) -> Any:
+    while len(registers) > 1:
+        count = 2 * registers[0].type.count
+        order = ir.VectorType(_INT, count)(list(range(count)))
+        registers = [builder.shuffle_vector(low, high, order) for low, high in zip(registers[::2], registers[1::2])]
+    return registers[0]
+
+
+@_operation(types.UniTuple(lanes, BLOCK))
+def byte_products(builder: Any, levels: Any, stride: Any, weights: Any, depth: Any) -> Any:
+    """BLOCK rows of `depth` levels, `stride` apart, times weights (depth / GROUP, LANES, GROUP), as floats."""
+    assert FAMILY is not None
+    number = depth.type
+    register = ir.VectorType(_INT, FAMILY.register_lanes)
+    columns = range(0, LANES, register.count)
+    rows = [_pointer(builder, builder.add(levels, builder.mul(stride, number(row)))) for row in range(BLOCK)]
+    sums = [[cgutils.alloca_once_value(builder, register(None)) for _ in columns] for _ in rows]
+    builder.assume(builder.icmp_signed(">", depth, number(0)))
+    with cgutils.for_range_slice(builder, number(0), depth, number(STEP)) as (done, _):
+        step = builder.gep(_pointer(builder, weights), [builder.mul(done, number(LANES))])
+        places = [[(group * LANES + column) * GROUP for group in range(STEP // GROUP)] for column in columns]
+        loaded = [[_load_as(builder, register, step, number(place)) for place in pair] for pair in places]
+        for row, row_sums in zip(rows, sums):
+            for running, pair in zip(row_sums, loaded):
+                builder.store(FAMILY.add_step(builder, builder.load(running), builder.gep(row, [done]), pair), running)
+    totals = (_join(builder, [builder.load(running) for running in row_sums]) for row_sums in sums)
+    return cgutils.pack_array(builder, [builder.sitofp(total, _VECTOR) for total in totals])
+
+
+@_operation(types.none)
+def store_levels(builder: Any, levels: Any, values: Any, levels_per_unit: Any) -> None:
+    """The nearest whole numbers to the products, which must lie from 0 to TOP_LEVEL."""
+    # Adding 2^23 leaves the nearest whole number in the low bits.
+    shifted = _call(builder, f"fmuladd.v{LANES}f32", _VECTOR, values, levels_per_unit, _VECTOR([2.0**23] * LANES))
+    narrow = builder.trunc(builder.bitcast(shifted, _INTS), ir.VectorType(_BYTE, LANES))
+    builder.store(narrow, builder.inttoptr(levels, narrow.type.as_pointer()), align=1)
+
+
+@_operation(types.float32)
+def largest(builder: Any, values: Any) -> Any:
+    """Of values that are not negative, and so are in the order of their bits."""
+    bits = _call(builder, f"vector.reduce.smax.v{LANES}i32", _INT, builder.bitcast(values, _INTS))
+    return builder.bitcast(bits, _VECTOR.element)
+
+
+@_operation(lanes)
+def multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+    return _call(builder, f"fmuladd.v{LANES}f32", _VECTOR, left, right, addend)

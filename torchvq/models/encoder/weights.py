@@ -13,6 +13,7 @@ from torchvq.models.base import Tensors
 NAME = "campplus_cn_en_common.pt"
 URL = f"https://modelscope.cn/models/iic/speech_campplus_sv_zh_en_16k-common_advanced/resolve/v1.0.0/{NAME}"
 SHA256 = "92f29b94e6948786a26778c9e302525d185bb08c8b9f5252ed98776902840199"
+BYTES = 28_044_640
 
 
 def weights_file() -> Path:

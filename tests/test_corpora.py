@@ -188,8 +188,7 @@ def test_a_repeated_row_counts_once(tmp_path, caplog):
         ('path,speaker,notes\na/1.wav,al,"open\na/1.wav,al,', "line 2: a quote is not closed"),
         ("path,speaker\na/1.wav,al\na/1.wav,bo", "line 3: .* also on line 2, as al and not bo"),
         ("path,speaker,set\na/1.wav,al,Train\na/1.wav,al,Test", "line 3: .* also on line 2, in another split"),
-        ("path,speaker,split\na/1.wav,al,dev", "line 2: the split is dev"),
-        ("path,speaker\na/1.wav,José".encode("cp1252"), "save it as UTF-8"),
+        ("path,speaker,split\na/1.wav,al,spare", "line 2: the split is spare"),
         ("path,speaker\na/1.wav,al".encode("utf-16-le"), "save it as UTF-8"),
     ],
 )

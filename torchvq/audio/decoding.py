@@ -1,117 +1,136 @@
-"""Files to blocks of samples, by content and never by extension: libsndfile for plain formats, else FFmpeg."""
+"""An open file to blocks of samples, by its content: libsndfile for plain formats, else FFmpeg."""
 
-import os
-import stat
-import tempfile
-import threading
+from __future__ import annotations
+
+import io
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
-from pathlib import Path
-from typing import BinaryIO
+from typing import NamedTuple
 
-import numpy as np
 import soundfile
-from numpy.typing import NDArray
 
 from torchvq.audio import headers
-from torchvq.audio.blocks import Block, block_length, check_format
+from torchvq.audio.blocks import Block, Span, block_length, check_format, check_start, check_track
 from torchvq.audio.headers import Kind
+from torchvq.audio.window import Window
 from torchvq.core.errors import UnusableAudio
 
-_unpacking = threading.Lock()
+# libsndfile's length of a file that states none.
+UNKNOWN_LENGTH = 1 << 62
 
 
-def decode(path: Path, start: float = 0.0, end: float | None = None) -> Iterator[Block]:
-    """The file's audio from `start` to `end` seconds."""
-    label = str(path)
-    try:
-        version = version_of(path)
-        with path.open("rb", buffering=0) as file:
-            kind = headers.inspect(label, file)
-            if kind is Kind.PLAIN and (sound := _open_plain(file)) is not None:
-                with sound:
-                    yield from _plain_blocks(label, sound, start, end)
-            elif start or end is not None:
-                yield from _unpacked_blocks(path, version, kind, start, end)
-            else:
-                yield from _ffmpeg_blocks(label, file, kind)
-    except OSError as error:
-        remedy = "mend the link" if os.path.islink(path) and not os.path.exists(path) else "check the path and access"
-        raise UnusableAudio(label, f"cannot be read ({error.strerror}); {remedy}") from None
+class _Stopped(Exception):
+    """libsndfile cannot go on to the end that it expects."""
 
 
-def version_of(path: Path) -> tuple[int, ...]:
-    """Changes whenever the file is written or replaced."""
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):  # Opening a pipe could wait for ever.
-        raise UnusableAudio(str(path), "is not a regular file; give an audio file")
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+class _Sequential(soundfile.SoundFile):
+    """soundfile seeks after every read of a seekable file, which can land in another part of a joined one."""
+
+    def seekable(self) -> bool:
+        return False
 
 
-def _spans(label: str, shape: tuple[int, ...], rate: int, start: float, end: float | None) -> Iterator[slice]:
-    """The blocks from `start` to `end` seconds, in audio of shape (samples, channels)."""
-    samples, step = shape[0], block_length(shape[1])
-    first, last = (round(min(at, samples)) for at in (start * rate, samples if end is None else end * rate))
-    if start and first == samples:
-        raise UnusableAudio(label, f"starts after its recording ends, at {samples / rate:g} s; correct the times")
-    return (slice(at, min(at + step, last)) for at in range(first, last, step))
+class Opened(NamedTuple):
+    """An open audio file, and the sound track to read."""
+
+    label: str
+    file: io.RawIOBase
+    kind: Kind
+    track: int | None
+
+    @staticmethod
+    def of(label: str, file: io.RawIOBase, track: int | None) -> Opened:
+        """The suffix of `label` counts only for the telephone formats that have no header."""
+        if tag_bytes := headers.leading_tag_bytes(file):
+            file = Window(file, tag_bytes)
+        return Opened(label, file, headers.inspect(label, file), track)
 
 
-def _open_plain(file: BinaryIO) -> soundfile.SoundFile | None:
-    file.seek(0)
+def decode(opened: Opened) -> Iterator[Block]:
+    delivered = 0
+    rate = None
+    if opened.kind in (Kind.PLAIN, Kind.FLAC, Kind.OGG) and (sound := _open_plain(opened)) is not None:
+        with sound, suppress(_Stopped):
+            for block, rate in _plain_blocks(sound, range(sound.frames)):
+                yield block, rate
+                delivered += len(block)
+            if opened.kind is Kind.PLAIN or headers.is_read_through(opened.file):
+                return
+    # FFmpeg also takes over where libsndfile gives up, as in files that were joined or split without decoding.
+    from torchvq.audio import ffmpeg
+
+    raw = headers.raw_format(opened.label) if opened.kind is Kind.HEADERLESS else None
+    reading = ffmpeg.Reading(opened.label, opened.track, raw, opened.kind is Kind.UNFINISHED, rate)
+    yield from _after(ffmpeg.read_blocks(opened.file, reading), delivered)
+
+
+def count_tracks(opened: Opened) -> int:
+    if opened.kind is not Kind.OTHER:
+        return 1
+    from torchvq.audio import ffmpeg
+
+    return ffmpeg.count_tracks(opened.label, opened.file)
+
+
+def _after(blocks: Iterator[Block], samples: int) -> Iterator[Block]:
+    for block, rate in blocks:
+        if len(block) > samples:
+            yield block[samples:], rate
+        samples = max(0, samples - len(block))
+
+
+def open_seekable(opened: Opened) -> soundfile.SoundFile | None:
+    """The file, if its stated length is true and any of its samples can be reached at once."""
+    if opened.kind not in (Kind.PLAIN, Kind.FLAC) or (sound := _open_plain(opened)) is None:
+        return None
+    if opened.kind is Kind.PLAIN:
+        return sound
+    # FLAC that was split or joined without decoding keeps the length and sample numbers of another file.
     with suppress(soundfile.LibsndfileError):
-        sound = soundfile.SoundFile(file.fileno(), closefd=False)
-        if 0 < sound.frames < 1 << 62 and sound.seekable():  # A pipe leaves the length at zero or unknown.
+        sound.seek(sound.frames - 1)
+        if headers.is_read_through(opened.file):
+            sound.seek(0)
             return sound
-        sound.close()
+    sound.close()
     return None
 
 
-def _plain_blocks(label: str, sound: soundfile.SoundFile, start: float, end: float | None) -> Iterator[Block]:
-    check_format(label, sound.samplerate, sound.channels, sound.frames)
-    damaged = UnusableAudio(label, "is cut short or damaged: it holds less audio than its header states; copy it again")
+def read_span(label: str, sound: soundfile.SoundFile, span: Span) -> Iterator[Block]:
+    check_start(label, span.start, sound.frames / sound.samplerate)
+    wanted = span.in_samples(sound.samplerate)
     try:
-        for span in _spans(label, (sound.frames, sound.channels), sound.samplerate, start, end):
-            if sound.tell() != span.start:
-                sound.seek(span.start)
-            block = sound.read(span.stop - span.start, "float32", always_2d=True)
-            if len(block) < span.stop - span.start:
-                raise damaged
+        yield from _plain_blocks(sound, range(wanted.start, min(wanted.stop, sound.frames)))
+    except _Stopped:
+        raise UnusableAudio(label, "is damaged within these times; copy it again") from None
+
+
+def _open_plain(opened: Opened) -> soundfile.SoundFile | None:
+    file = opened.file
+    file.seek(0)
+    try:
+        sound = _Sequential(file.fileno() if isinstance(file, io.FileIO) else file, closefd=False)
+    except soundfile.LibsndfileError:
+        return None
+    if not (
+        0 < sound.frames < UNKNOWN_LENGTH and soundfile.SoundFile.seekable(sound)
+    ):  # A pipe leaves the length at zero or unknown.
+        sound.close()
+        return None
+    check_format(opened.label, sound.samplerate, sound.channels, sound.frames)
+    check_track(opened.label, opened.track, 1)
+    return sound
+
+
+def _plain_blocks(sound: soundfile.SoundFile, wanted: range) -> Iterator[Block]:
+    step = block_length(sound.channels)
+    try:
+        if wanted.start != sound.tell():
+            sound.seek(wanted.start)
+        for start in wanted[::step]:
+            length = min(step, wanted.stop - start)
+            block = sound.read(length, "float32", always_2d=True)
+            if len(block) < length:
+                raise _Stopped
             yield block, sound.samplerate
     except soundfile.LibsndfileError:
-        raise damaged from None
-
-
-def _ffmpeg_blocks(label: str, file: BinaryIO, kind: Kind) -> Iterator[Block]:
-    from torchvq.audio import ffmpeg
-
-    file.seek(0)
-    return ffmpeg.read_blocks(label, file.fileno(), ignore_length=kind is Kind.UNFINISHED)
-
-
-def _unpacked_blocks(path: Path, version: object, kind: Kind, start: float, end: float | None) -> Iterator[Block]:
-    with _unpacking:
-        unpacked = _unpack(path, version, kind)
-    if isinstance(unpacked, str):
-        raise UnusableAudio(str(path), unpacked)
-    samples, rate = unpacked
-    return ((np.array(samples[span]), rate) for span in _spans(str(path), samples.shape, rate, start, end))
-
-
-@lru_cache(maxsize=4)
-def _unpack(path: Path, version: object, kind: Kind) -> tuple[NDArray, int] | str:
-    """A whole recording in a nameless scratch file, or why it cannot be read.
-
-    Few compressed formats can seek both exactly and quickly, so a recording is decoded once for all its parts.
-    """
-    with path.open("rb", buffering=0) as file, tempfile.TemporaryFile() as scratch:
-        channels = rate = 0
-        try:
-            for block, block_rate in _ffmpeg_blocks(str(path), file, kind):
-                scratch.write(block.data)
-                channels, rate = block.shape[1], block_rate
-        except UnusableAudio as error:
-            return error.cause
-        scratch.flush()
-        return (np.memmap(scratch, np.float32, "r").reshape(-1, channels), rate) if rate else (np.zeros((0, 1)), 1)
+        raise _Stopped from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchvq.core import limits
 from torchvq.core.errors import TorchVQError, require_choice, require_range
-from torchvq.corpora.corpus import Corpus, Recording
+from torchvq.corpora.corpus import Corpus, Recording, on_track
 from torchvq.corpora.folders import read_folder
 from torchvq.corpora.kaldi import read_kaldi
 from torchvq.corpora.librispeech import read_librispeech
@@ -28,6 +28,7 @@ class DataSettings:
     seed: int = 0
     subset: str | None = None
     download: bool = False
+    track: int | None = None
 
     def __post_init__(self) -> None:
         require_choice("data", self.name, ("synthetic", "librispeech", *READERS))
@@ -38,6 +39,8 @@ class DataSettings:
             require_range("data.speakers", self.speakers, 1, limits.SPEAKERS)
         if self.channel is not None:
             require_range("data.channel", self.channel, 1, limits.CHANNELS)
+        if self.track is not None:
+            require_range("data.track", self.track, 1, limits.TRACKS)
         if self.name == "synthetic" and self.root:
             raise TorchVQError("data.root is set, but data=synthetic reads no files: add data=folder or another layout")
         if self.name != "synthetic" and not self.root:
@@ -65,7 +68,8 @@ class DataSettings:
         if not names:
             raise TorchVQError(f"data.root={self.root} lists no recordings: add some")
         note_lookalikes(names)
-        return Corpus(*([recording for recording in part if recording.speaker in names] for part in parts))
+        chosen = ([recording for recording in part if recording.speaker in names] for part in parts)
+        return Corpus(*(on_track(part, self.track) for part in chosen))
 
 
 def note_lookalikes(names: set[str]) -> None:

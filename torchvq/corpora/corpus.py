@@ -6,16 +6,18 @@ import hashlib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from torchvq.audio import Source
+from torchvq.audio import AudioFile, Source
 
 # What people call the two sides of a split, in a folder's name or a manifest's cell.
 SIDES = {
     **dict.fromkeys(("enroll", "enrol", "enrollment", "enrolment", "train", "training"), "enroll"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+# A third split. It is the test side where there is no other.
+VALIDATION = ("validation", "valid", "val", "dev", "development")
 
 
 def speaker_name(typed: str) -> str:
@@ -58,6 +60,16 @@ class Corpus:
             test += [recording for i in sorted(order[:count]) for recording in units[i]]
             enroll += [recording for i in sorted(order[count:]) for recording in units[i]]
         return Corpus(enroll, test)
+
+
+def on_track(recordings: Iterable[Recording], track: int | None) -> list[Recording]:
+    """With that sound track of each file."""
+    return [
+        recording._replace(source=replace(recording.source, track=track))
+        if track is not None and isinstance(recording.source, AudioFile)
+        else recording
+        for recording in recordings
+    ]
 
 
 def group(recordings: Iterable[Recording], key: Callable[[Recording], str]) -> dict[str, list[Recording]]:

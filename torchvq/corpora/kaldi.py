@@ -9,7 +9,8 @@ from torchvq.audio import AudioFile
 from torchvq.core.errors import TorchVQError
 from torchvq.corpora.corpus import Corpus, Recording, speaker_name
 from torchvq.corpora.folders import sides
-from torchvq.corpora.listing import Claims, locate, read_text
+from torchvq.corpora.listing import Claims, locate
+from torchvq.corpora.text import read_text
 
 
 def read_kaldi(root: Path) -> Corpus:

@@ -1,4 +1,4 @@
-"""What manifests and Kaldi tables share: they are text, name files, and can name one twice."""
+"""What manifests and Kaldi tables share: they name files, and can name one twice."""
 
 import logging
 import os
@@ -8,18 +8,6 @@ from pathlib import Path
 
 from torchvq.audio import AudioFile
 from torchvq.core.errors import TorchVQError
-
-
-def read_text(path: Path) -> str:
-    try:
-        text = path.read_text("utf-8-sig")
-    except OSError as error:
-        raise TorchVQError(f"{path}: cannot be read ({error.strerror}); check the path") from None
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise TorchVQError(f"{path}: is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as CSV UTF-8)")
-    return text
 
 
 def locate(place: str, typed: str, bases: Sequence[Path]) -> Path:

@@ -1,86 +1,113 @@
-"""CSV manifests, as spreadsheets save them: columns `path`, `speaker` and, optionally, `split`."""
+"""Manifests: a table with a row for each recording, or each span of one, and its speaker."""
 
-import csv
-import re
-from collections.abc import Iterator
+import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 from torchvq.audio import AudioFile
 from torchvq.core.errors import TorchVQError
-from torchvq.corpora.corpus import SIDES, Corpus, Recording, speaker_name
-from torchvq.corpora.listing import Claims, locate, read_text
+from torchvq.corpora.corpus import SIDES, VALIDATION, Corpus, Recording, speaker_name
+from torchvq.corpora.listing import Claims, locate
+from torchvq.corpora.spans import SPAN_COLUMNS, read_spans
+from torchvq.corpora.table import Row, Table, heading_key, read_table
 
-# Other headings of each column, without case, spaces or punctuation.
-SYNONYMS = {
-    "path": ("file", "filepath", "filename", "audio", "audiofile", "audiopath", "audiofilepath", "wav", "wavpath"),
-    "speaker": ("speakerid", "speakername", "spk", "spkid", "clientid", "label"),
-    "split": ("set", "subset", "partition"),
-}
+PATH_HEADINGS = (
+    *("file", "filepath", "filename", "audio", "audiofile", "audiopath", "audiofilepath", "wav", "wavpath"),
+    *(None, "audiofilename", "wavfile", "wavfilename"),
+)
+# A `label` is the speaker in NeMo's manifests, and an emotion or a word in others, so it comes last.
+SPEAKER_HEADINGS = (
+    *("speakerid", "speakername", "spk", "spkid", "clientid"),
+    *(None, "speakerlabel", "spkr", "actor", "actorid", "talker", "talkerid", "reader", "readerid"),
+    *(None, "person", "personid", "participant", "participantid", "subjectid"),
+    *(None, "label"),
+)
+COLUMNS = {"path": PATH_HEADINGS, "speaker": SPEAKER_HEADINGS, "split": ("set", "subset", "partition"), **SPAN_COLUMNS}
+_NOT_NAMES = """ang anger angry bored boredom calm disgust disgusted excited fear fearful hap happiness happy neu
+neutral sad sadness surprise surprised negative positive female male bonafide spoof fake real"""
+NOT_NAMES = set(_NOT_NAMES.split())
+# Where Common Voice keeps the files that its tables name.
+CLIPS = "clips"
+
+_warn = logging.getLogger(__name__).warning
 
 
-def read_manifest(path: Path) -> Corpus:
-    corpus, claims = Corpus(), Claims()
-    for line, row in _rows(path):
-        place, split = f"{path}, line {line}", row.get("split", "")
-        for column in ("path", "speaker"):
-            if not row[column]:
-                raise TorchVQError(f"{place}: the {column} is empty; fill it in or delete the row")
-            if "\n" in row[column]:
-                raise TorchVQError(f"{place}: the {column} runs over several lines; remove the line break or quote")
-        if not (side := SIDES.get(split.lower()) if split else "unassigned"):
-            raise TorchVQError(f"{place}: the split is {split}; use enroll or test")
-        speaker, source = speaker_name(row["speaker"]), AudioFile(locate(place, row["path"], [path.parent]))
-        if claims.add(path, line, source, speaker, side):
-            getattr(corpus, side).append(Recording(speaker, source))
+def read_manifest(path: Path, chosen: Mapping[str, str] = {}, track: int | None = None) -> Corpus:
+    """`chosen` gives the heading of some of the `COLUMNS`."""
+    table = read_table(path, COLUMNS, ("path", "speaker"), chosen)
+    if "split" not in table.headings:
+        table = _with_split_by_content(path, table)
+    if "speaker" not in chosen:
+        _check_label_column(path, table)
+    files = [AudioFile(_file(row, path.parent), track=track) for row in table.rows]
+    corpus = Corpus()
+    claims = Claims()
+    for row, file, span, side in zip(table.rows, files, read_spans(table, files), _sides(path, table.rows)):
+        speaker = speaker_name(_filled(row, "speaker"))
+        source = file.part(span)
+        if side and claims.add(path, row.line, source, speaker, side):
+            session = "" if source == file else str(file.path)
+            getattr(corpus, side).append(Recording(speaker, source, session))
+    _note_columns(path, table)
     return corpus
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's first line, and its cells in our columns."""
-    lines = [line.lstrip("\ufeff") + "\n" for line in read_text(path).split("\n")]  # Joined files have several marks.
-    above, separator, header = _find_header(path, lines)
-    columns, line = _columns(f"{path}, line {above}", header), above + 1
-    # Strict, or a quote that is never closed would swallow the rows below it.
-    reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row] + [""] * len(header)
-            if any(cells[len(header) :]):
-                raise TorchVQError(f"{path}, line {line}: has more cells than the header; quote any with {separator!r}")
-            comment = cells[0].startswith("#") and not any(cells[1:])
-            if any(cells) and not comment and _headings(cells[: len(header)]) != header:
-                yield line, {column: cells[index] for column, index in columns.items()}
-            line = above + reader.line_num + 1
-    except csv.Error:
-        raise TorchVQError(f"{path}, line {line}: a quote is not closed at the end of its cell; mend it") from None
+def _filled(row: Row, column: str) -> str:
+    if not (cell := row.cells[column]):
+        raise TorchVQError(f"{row.place}: the {column} is empty; fill it in or delete the row")
+    if "\n" in cell:
+        raise TorchVQError(f"{row.place}: the {column} runs over several lines; remove the line break or quote")
+    return cell
 
 
-def _headings(cells: list[str]) -> list[str]:
-    return [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
+def _file(row: Row, folder: Path) -> Path:
+    return locate(row.place, _filled(row, "path"), [folder, folder / CLIPS])
 
 
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    """The line, separator and headings of the first row that names both needed columns. Titles may stand above."""
-    problem = f"{path}: has no header row; add one that names the columns path and speaker"
-    for number, line in enumerate(lines[:100], 1):
-        for separator in ",;\t|":
-            header = _headings(next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)))
-            missing = [column for column in ("path", "speaker") if not {column, *SYNONYMS[column]} & set(header)]
-            if not missing:
-                return number, separator, header
-            if len(missing) == 1 and "has no header" in problem:
-                problem = f"{path}, line {number}: has no column {missing[0]}; add it, or rename the one that holds it"
-    raise TorchVQError(problem)
+def _with_split_by_content(path: Path, table: Table) -> Table:
+    """A column that holds only the names of splits is the split, whatever its heading."""
+
+    def holds_splits(heading: str) -> bool:
+        values = {row.others[heading].lower() for row in table.rows} - {""}
+        return len(values) > 1 and values <= {*SIDES, *VALIDATION}
+
+    found = list(filter(holds_splits, table.others))
+    if len(found) > 1:
+        raise TorchVQError(f"{path}: {' and '.join(found)} could each be the split; choose with data.split_column")
+    if not found:
+        return table
+    rows = [row._replace(cells=row.cells | {"split": row.others[found[0]]}) for row in table.rows]
+    return Table(table.headings | {"split": found[0]}, table.others, rows)
 
 
-def _columns(place: str, header: list[str]) -> dict[str, int]:
-    """Where each of our columns is. Its own name wins over a synonym."""
-    columns = {}
-    for column, synonyms in SYNONYMS.items():
-        found = [index for index, name in enumerate(header) if name in ([column] if column in header else synonyms)]
-        if len(found) > 1:
-            rivals = " and ".join(str(index + 1) for index in found)
-            raise TorchVQError(f"{place}: columns {rivals} could each be the {column}; call exactly one {column}")
-        if found:
-            columns[column] = found[0]
-    return columns
+def _check_label_column(path: Path, table: Table) -> None:
+    if heading_key(heading := table.headings["speaker"]) == "label":
+        values = {row.cells["speaker"].lower() for row in table.rows}
+        if 2 * len(classes := values & NOT_NAMES) > len(values):
+            raise TorchVQError(
+                f"{path}: its column {heading} holds classes such as {min(classes)}, not speakers; "
+                "which column is the speaker? Add data.speaker_column=HEADING"
+            )
+
+
+def _sides(path: Path, rows: list[Row]) -> list[str | None]:
+    """The side of each row. Validation rows are the test side if there is no other, and else have none."""
+    splits = [row.cells.get("split", "").lower() for row in rows]
+    tested = any(SIDES.get(split) == "test" for split in splits)
+    sides = {"": "unassigned", **SIDES, **dict.fromkeys(VALIDATION, None if tested else "test")}
+    for row, split in zip(rows, splits):
+        if split not in sides:
+            raise TorchVQError(f"{row.place}: the split is {row.cells['split']}; use enroll, test or validation")
+    if left_out := sum(sides[split] is None for split in splits):
+        _warn("%s: its %d validation rows are left out, as it has test rows", path, left_out)
+    return [sides[split] for split in splits]
+
+
+def _note_columns(path: Path, table: Table) -> None:
+    """Only where a heading was interpreted."""
+    used = dict(table.headings)
+    if "start" not in used or "end" in used:
+        used.pop("duration", None)
+    if any(heading_key(heading) != column for column, heading in used.items()):
+        columns = ", ".join(f"{heading} as the {column}" for column, heading in used.items())
+        _warn("%s: reads %s; data.speaker_column and the like choose others", path, columns)

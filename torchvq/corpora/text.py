@@ -1,0 +1,63 @@
+"""The one place where a text file that users wrote or saved becomes lines."""
+
+import csv
+import re
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchvq.core import limits
+from torchvq.core.errors import TorchVQError
+
+BYTE_ORDER_MARK = "\ufeff"
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, UTF-16 or Windows-1252, with every line end as `\\n`."""
+    from bs4.dammit import UnicodeDammit
+
+    decoded = UnicodeDammit(_contents(path), user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
+    if "\0" in text:
+        raise TorchVQError(f"{path}: is not plain text; save it as UTF-8 (in a spreadsheet, as CSV UTF-8)")
+    # Files that were joined end to end have a mark at each joint.
+    return re.sub(r"\r+\n|\r", "\n", text).replace(BYTE_ORDER_MARK, "")
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        status = path.stat()
+        if status.st_size > limits.TEXT_BYTES or stat.S_ISCHR(status.st_mode):
+            raise TorchVQError(f"{path}: is not a text file of at most {limits.TEXT_BYTES >> 30} GiB; check the path")
+        return path.read_bytes()
+    except OSError as error:
+        raise TorchVQError(f"{path}: cannot be read ({error.strerror}); check the path") from None
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line and its number, without the space around it. Blank lines and `#` comments are passed over."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if (stripped := line.strip()) and not stripped.startswith("#"):
+            yield number, stripped
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    return numbered_lines(read_text(path))
+
+
+def read_fields(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The lines of a list that has no header, split at tabs, or else semicolons, commas or spaces.
+
+    A separator counts if most lines have it. Quotes keep a field whole, and empty fields are dropped.
+    """
+    lines = list(read_lines(path))
+    common = (mark for mark in "\t;," if 2 * sum(mark in line for _, line in lines) > len(lines))
+    separator = next(common, " ")
+    for number, line in lines:
+        spaced = re.sub(r"\s", " ", line) if separator == " " else line
+        try:
+            cells = next(csv.reader([spaced], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            raise TorchVQError(f"{path}, line {number}: is too long for a list; check the path") from None
+        if fields := [cell.strip() for cell in cells if cell.strip()]:
+            yield number, fields

@@ -68,12 +68,11 @@ def fitted_weights():
     """The last layer centres the pooled statistics, and is their shrunk linear discriminant."""
     tensors = random_weights(outputs=2 * WIDTH)
     tensors["xvector.dense.linear.weight"] = torch.eye(2 * WIDTH)[..., None]
-    layers, filterbank = fold(tensors), Filterbank(Compute.choose("cpu", "torch"))
+    network = campplus.CamPlusPlus(fold(tensors))
+    filterbank = Filterbank(Compute.choose("cpu", "torch"))
 
     def statistics_of(voice):
-        frames = filterbank([torch.from_numpy(speak(SEED, voice, take, SECONDS)) for take in range(TAKES)])
-        batch = frames.padded()
-        return campplus.embed(layers, batch - batch.mean(1, keepdim=True), frames.lengths)
+        return network(filterbank([torch.from_numpy(speak(SEED, voice, take, SECONDS)) for take in range(TAKES)]))
 
     statistics = torch.stack([statistics_of(voice) for voice in range(VOICES)])
     voices = statistics.mean(1)

@@ -1,11 +1,13 @@
 """Kaldi's log mel filterbank (`compute-fbank-feats`), at its defaults but with 80 filters and no dither."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchvq.core.ragged import Ragged, offsets_of, ranges
+from torchvq.core.ragged import Ragged, offsets_of
 from torchvq.core.torchaudio_import import torchaudio
 from torchvq.kernels import Compute
 
@@ -38,20 +40,14 @@ class Filterbank:
     def __call__(self, waveforms: Sequence[Tensor]) -> Ragged:
         """Mono waveforms at 16 kHz, each of a frame or more -> their (frames, 80), on the device."""
         counts = [frame_count(len(waveform)) for waveform in waveforms]
-        return Ragged(self._of_frames(self._cut(waveforms, counts)), offsets_of(counts))
-
-    def _cut(self, waveforms: Sequence[Tensor], counts: list[int]) -> Tensor:
-        if len(waveforms) == 1:
-            return waveforms[0].to(self.window).unfold(0, FRAME_SAMPLES, HOP_SAMPLES)
+        firsts = accumulate((len(waveform) for waveform in waveforms), initial=0)
+        starts = np.concatenate([first + HOP_SAMPLES * np.arange(count) for first, count in zip(firsts, counts)])
         joined = torch.cat(list(waveforms)).to(self.window)
-        owners_starts = offsets_of([len(waveform) for waveform in waveforms])[:-1]
-        lengths = torch.tensor(counts)
-        hops = ranges(torch.zeros_like(lengths), lengths)
-        starts = owners_starts.repeat_interleave(lengths) + hops * HOP_SAMPLES
-        return joined.unfold(0, FRAME_SAMPLES, 1).index_select(0, starts.to(joined.device))
+        frames = joined.unfold(0, FRAME_SAMPLES, 1).index_select(0, torch.from_numpy(starts).to(joined.device))
+        return Ragged(self._of_frames(frames), offsets_of(counts))
 
     def _of_frames(self, frames: Tensor) -> Tensor:
-        centred = frames - frames.mean(1, keepdim=True)
+        centred = frames.sub_(frames.mean(1, keepdim=True))
         padded = frames.new_zeros(len(frames), FFT_SAMPLES)
         # The window is zero at the first sample, which alone has none before it.
         emphasised = padded[:, 1:FRAME_SAMPLES]

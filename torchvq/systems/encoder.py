@@ -14,7 +14,8 @@ from torchvq.core.threads import parallel_map
 from torchvq.features.filterbank import FRAME_SAMPLES, HOP_SAMPLES, SAMPLE_RATE, Filterbank, frame_count
 from torchvq.kernels import Compute
 from torchvq.models.encoder import campplus, weights
-from torchvq.models.encoder.layers import TDNN_STRIDE, fold
+from torchvq.models.encoder.choice import choose_network
+from torchvq.models.encoder.layers import TDNN_STRIDE
 
 # A longer recording is the mean of near-equal pieces, so that memory does not grow with it.
 PIECE_SAMPLES = 30 * SAMPLE_RATE
@@ -29,13 +30,7 @@ class Encoder:
         self.compute = compute
         with isolated():
             self._filterbank = Filterbank(compute)
-            self._layers = fold(weights.read(file, compute.device))
-            self._quantized = None
-            if compute.backend == "auto" and compute.device.type == "cpu":
-                from torchvq.kernels.cpu.simd_bytes import FAMILY
-                from torchvq.models.encoder.quantized import QuantizedCamPlusPlus
-
-                self._quantized = QuantizedCamPlusPlus(self._layers, 80) if FAMILY else None
+            self._network = choose_network(weights.read(file, compute.device), compute)
 
     @isolated()
     def __call__(self, waveforms: Sequence[Tensor]) -> Tensor:
@@ -52,29 +47,17 @@ class Encoder:
         return self([waveform[start : start + length] for start in map(int, starts)])
 
     def _embed_pieces(self, pieces: list[Tensor]) -> Tensor:
-        if network := self._quantized:
-
-            def embed(piece: Tensor) -> Tensor:
-                frames = self._filterbank([piece]).rows
-                return network(frames - frames.mean(0))
-
-            return torch.stack(parallel_map(embed, pieces))
-        device = self.compute.device
         counts = [frame_count(len(piece)) for piece in pieces]
-        frames = Ragged(torch.empty(sum(counts), 0), offsets_of(counts))
-        batches = list(frames.similar_lengths(workspace(device) // FLOATS_PER_FRAME))
-        embeddings = torch.empty(len(pieces), campplus.DIMENSIONS)
+        outline = Ragged(torch.empty(sum(counts), 0), offsets_of(counts))
+        batches = list(outline.similar_lengths(workspace(self.compute.device) // FLOATS_PER_FRAME))
 
-        def work(batch: Tensor) -> None:
-            embeddings[batch] = self._embed_batch([pieces[index] for index in batch.tolist()]).cpu()
+        def embed(batch: Tensor) -> Tensor:
+            return self._network(self._filterbank([pieces[index] for index in batch.tolist()]))
 
-        parallel_map(work, batches)
-        return embeddings
-
-    def _embed_batch(self, pieces: list[Tensor]) -> Tensor:
-        frames = self._filterbank(pieces)
-        centred = frames.with_rows(frames.rows - frames.reduce("mean")[frames.owners])
-        return campplus.embed(self._layers, centred.padded(0), frames.lengths.to(self.compute.device))
+        # A CPU takes a batch on each core. A GPU's results stay there, so that it works while the next is gathered.
+        on_cpu = self.compute.device.type == "cpu"
+        embeddings = parallel_map(embed, batches) if on_cpu else [embed(batch) for batch in batches]
+        return torch.cat(embeddings).cpu()[torch.cat(batches).argsort()]
 
 
 def _cut_into_pieces(waveform: Tensor) -> Sequence[Tensor]:

@@ -12,16 +12,34 @@ import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from torch import Tensor
 
-from torchvq.kernels.cpu.simd import _FEATURES, _INT, _INTS, _VECTOR, BLOCK, LANES, _call, _operation, lanes
+from torchvq.kernels.cpu.simd import (
+    _FEATURES,
+    _INT,
+    _INTS,
+    _ROUNDER,
+    _VECTOR,
+    BLOCK,
+    LANES,
+    _call,
+    _floats,
+    _multiply_add,
+    _operation,
+    lanes,
+)
 
 TOP_LEVEL = 127
 # A step of the product takes two groups of four inputs.
-GROUP, STEP = 4, 8
+GROUP = 4
+STEP = 2 * GROUP
 # Without VNNI, x86 sums four products in 16 bits: of the first, or of the last, two inputs of both groups.
 LARGEST_SUM_OF_WEIGHTS = (2**15 - 1) // TOP_LEVEL
+LARGEST_WEIGHT = 127
+LEAST_GAIN = 1e-20
 
-_BYTE, _SHORT = ir.IntType(8), ir.IntType(16)
+_BYTE = ir.IntType(8)
+_SHORT = ir.IntType(16)
 
 
 class _Family(NamedTuple):
@@ -91,6 +109,24 @@ def _family() -> _Family | None:
 FAMILY = _family()
 
 
+def least_gains(weights: Tensor) -> Tensor:
+    """What each row of `weights` (..., depth) is divided by, so that it rounds to bytes whose sums cannot overflow."""
+    inputs = [weights[..., place::STEP] for place in range(STEP)]
+    gains = torch.maximum(weights.amax(-1), -weights.amin(-1)) / LARGEST_WEIGHT
+    for first in (0, 2):
+        summed = [*inputs[first : first + 2], *inputs[GROUP + first : GROUP + first + 2]]
+        # Levels are not negative, so the worst sum is that of the weights of one sign.
+        worst = (sum(weight.abs() for weight in summed) + abs(sum(summed))).amax(-1) / 2
+        gains = torch.maximum(gains, worst / (LARGEST_SUM_OF_WEIGHTS - len(summed) / 2))
+    return gains.clamp_(min=LEAST_GAIN)
+
+
+def interleave(whole: Tensor) -> Tensor:
+    """Whole numbers (outputs, ..., depth) -> int8, flat from (outputs / LANES, ..., depth / GROUP, LANES, GROUP)."""
+    groups = whole.flatten(1).to(torch.int8).view(torch.int32)
+    return groups.unflatten(0, (-1, LANES)).mT.contiguous().view(torch.int8).flatten()
+
+
 def _join(builder: Any, registers: list[Any]) -> Any:
     while len(registers) > 1:
         count = 2 * registers[0].type.count
@@ -123,8 +159,7 @@ def byte_products(builder: Any, levels: Any, stride: Any, weights: Any, depth: A
 @_operation(types.none)
 def store_levels(builder: Any, levels: Any, values: Any, levels_per_unit: Any) -> None:
     """The nearest whole numbers to the products, which must lie from 0 to TOP_LEVEL."""
-    # Adding 2^23 leaves the nearest whole number in the low bits.
-    shifted = _call(builder, f"fmuladd.v{LANES}f32", _VECTOR, values, levels_per_unit, _VECTOR([2.0**23] * LANES))
+    shifted = _multiply_add(builder, values, levels_per_unit, _floats(_ROUNDER))
     narrow = builder.trunc(builder.bitcast(shifted, _INTS), ir.VectorType(_BYTE, LANES))
     builder.store(narrow, builder.inttoptr(levels, narrow.type.as_pointer()), align=1)
 
@@ -138,4 +173,4 @@ def largest(builder: Any, values: Any) -> Any:
 
 @_operation(lanes)
 def multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
-    return _call(builder, f"fmuladd.v{LANES}f32", _VECTOR, left, right, addend)
+    return _multiply_add(builder, left, right, addend)

@@ -1,5 +1,6 @@
 """CAM++'s layers, from the tensors that 3D-Speaker publishes, with each batch norm folded into a neighbour."""
 
+import math
 from itertools import count, takewhile
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from torchvq.models.base import Tensors
 
+FILTERS = 80
 BLOCK_DILATIONS = (1, 2, 2)
 NORM_EPSILON = 1e-5
 TDNN_STRIDE = 2
@@ -15,11 +17,28 @@ TDNN_STRIDE = 2
 SEGMENT_FRAMES = 100
 
 
+class Normal(NamedTuple):
+    """How each channel was spread in training, as far as the batch norms tell."""
+
+    means: Tensor
+    deviations: Tensor
+
+    def plus(self, other: "Normal") -> "Normal":
+        return Normal(self.means + other.means, torch.hypot(self.deviations, other.deviations))
+
+    def rectified_means(self) -> Tensor:
+        deviations = self.deviations.abs() + NORM_EPSILON
+        standard = self.means / deviations
+        density = torch.exp(-standard.square() / 2) / math.sqrt(2 * math.pi)
+        return self.means * torch.special.ndtr(standard) + deviations * density
+
+
 class Affine(NamedTuple):
     """A convolution's weight (outputs, inputs, *kernel), or a batch norm's (channels,), and the bias."""
 
     weight: Tensor
     bias: Tensor
+    source: Normal | None = None  # What the input is the ReLU of, where that is known.
 
 
 class Residual(NamedTuple):
@@ -35,7 +54,7 @@ class DenseLayer(NamedTuple):
 
     norm: Affine
     bottleneck: Affine
-    local: Tensor
+    local: Affine
     squeeze: Affine
     excite: Affine
 
@@ -58,47 +77,75 @@ class Layers(NamedTuple):
     embedding: Affine
 
 
-def fold(published: Tensors) -> Layers:
-    folder = _Folder(published)
+def fold(published: Tensors, dtype: torch.dtype = torch.float32) -> Layers:
+    """The last layer stays in float32, whatever the `dtype`."""
+    folder = _Folder(published, dtype)
+    source = folder.output_of("head.bn1")
+    residuals = []
+    for name in ("head.layer1.0", "head.layer1.1", "head.layer2.0", "head.layer2.1"):
+        residual, source = folder.residual(name, source)
+        residuals.append(residual)
     return Layers(
         stem=folder.convolution("head.conv1", "head.bn1"),
-        residuals=[folder.residual(f"head.layer{stage}.{block}") for stage in (1, 2) for block in (0, 1)],
-        reduction=folder.convolution("head.conv2", "head.bn2"),
-        tdnn=folder.convolution("xvector.tdnn.linear", "xvector.tdnn.nonlinear.batchnorm"),
+        residuals=residuals,
+        reduction=folder.convolution("head.conv2", "head.bn2", source),
+        tdnn=folder.convolution(
+            "xvector.tdnn.linear", "xvector.tdnn.nonlinear.batchnorm", folder.output_of("head.bn2")
+        ),
         blocks=[folder.dense_block(number, dilation) for number, dilation in enumerate(BLOCK_DILATIONS, 1)],
-        embedding=folder.convolution("xvector.dense.linear", "xvector.dense.nonlinear.batchnorm"),
+        embedding=_Folder(published, torch.float32).convolution(
+            "xvector.dense.linear", "xvector.dense.nonlinear.batchnorm"
+        ),
     )
 
 
 class _Folder:
-    def __init__(self, published: Tensors) -> None:
+    def __init__(self, published: Tensors, dtype: torch.dtype) -> None:
         self.published = published
+        self.dtype = dtype
+
+    def output_of(self, norm: str) -> Normal:
+        return Normal(self.published[f"{norm}.bias"], self.published[f"{norm}.weight"])
+
+    def gain_and_bias(self, norm: str) -> tuple[Tensor, Tensor]:
+        gain = self.published.get(f"{norm}.weight", 1) * torch.rsqrt(
+            self.published[f"{norm}.running_var"] + NORM_EPSILON
+        )
+        return gain, self.published.get(f"{norm}.bias", 0) - gain * self.published[f"{norm}.running_mean"]
 
     def norm(self, name: str) -> Affine:
-        deviation = torch.sqrt(self.published[f"{name}.running_var"] + NORM_EPSILON)
-        gain = self.published.get(f"{name}.weight", 1) / deviation
-        return Affine(gain, self.published.get(f"{name}.bias", 0) - gain * self.published[f"{name}.running_mean"])
+        gain, bias = self.gain_and_bias(name)
+        return Affine(gain.to(self.dtype), bias.to(self.dtype))
 
-    def convolution(self, name: str, norm: str | None = None) -> Affine:
+    def convolution(self, name: str, norm: str | None = None, source: Normal | None = None) -> Affine:
+        """With the `norm` that follows it."""
         weight = self.published[f"{name}.weight"]
-        if norm is None:
-            return Affine(weight, self.published.get(f"{name}.bias", weight.new_zeros(len(weight))))
-        gain, bias = self.norm(norm)
-        return Affine(weight * gain.view(-1, *[1] * (weight.ndim - 1)), bias)
+        bias = self.published.get(f"{name}.bias", weight.new_zeros(len(weight)))
+        if norm:
+            gain, bias = self.gain_and_bias(norm)
+            weight = (weight.flatten(1) * gain[:, None]).view_as(weight)
+        return Affine(weight.to(self.dtype), bias.to(self.dtype), source)
 
-    def residual(self, name: str) -> Residual:
-        halves = f"{name}.shortcut.0.weight" in self.published
-        return Residual(
-            first=self.convolution(f"{name}.conv1", f"{name}.bn1"),
-            second=self.convolution(f"{name}.conv2", f"{name}.bn2"),
-            shortcut=self.convolution(f"{name}.shortcut.0", f"{name}.shortcut.1") if halves else None,
-        )
+    def residual(self, name: str, source: Normal) -> tuple[Residual, Normal]:
+        """The block, and what its output is the ReLU of."""
+        first = self.convolution(f"{name}.conv1", f"{name}.bn1", source)
+        second = self.convolution(f"{name}.conv2", f"{name}.bn2", self.output_of(f"{name}.bn1"))
+        if f"{name}.shortcut.0.weight" in self.published:
+            shortcut = self.convolution(f"{name}.shortcut.0", f"{name}.shortcut.1", source)
+            skipped = self.output_of(f"{name}.shortcut.1")
+        else:
+            shortcut = None
+            means = source.rectified_means()
+            skipped = Normal(means, deviations=means)  # A ReLU's output is spread about as widely as its mean.
+        return Residual(first, second, shortcut), skipped.plus(self.output_of(f"{name}.bn2"))
 
     def dense_layer(self, name: str) -> DenseLayer:
+        before = f"{name}.nonlinear1.batchnorm"
+        within = f"{name}.nonlinear2.batchnorm"
         return DenseLayer(
-            norm=self.norm(f"{name}.nonlinear1.batchnorm"),
-            bottleneck=self.convolution(f"{name}.linear1", f"{name}.nonlinear2.batchnorm"),
-            local=self.published[f"{name}.cam_layer.linear_local.weight"],
+            norm=self.norm(before),
+            bottleneck=self.convolution(f"{name}.linear1", within, self.output_of(before)),
+            local=self.convolution(f"{name}.cam_layer.linear_local", source=self.output_of(within)),
             squeeze=self.convolution(f"{name}.cam_layer.linear1"),
             excite=self.convolution(f"{name}.cam_layer.linear2"),
         )
@@ -106,10 +153,11 @@ class _Folder:
     def dense_block(self, number: int, dilation: int) -> DenseBlock:
         names = (f"xvector.block{number}.tdnnd{layer}" for layer in count(1))
         present = takewhile(lambda name: f"{name}.linear1.weight" in self.published, names)
-        following_norm = "xvector.out_nonlinear.batchnorm" if number == len(BLOCK_DILATIONS) else None
+        before = f"xvector.transit{number}.nonlinear.batchnorm"
+        after = "xvector.out_nonlinear.batchnorm" if number == len(BLOCK_DILATIONS) else None
         return DenseBlock(
             layers=[self.dense_layer(name) for name in present],
             dilation=dilation,
-            norm=self.norm(f"xvector.transit{number}.nonlinear.batchnorm"),
-            transit=self.convolution(f"xvector.transit{number}.linear", following_norm),
+            norm=self.norm(before),
+            transit=self.convolution(f"xvector.transit{number}.linear", after, self.output_of(before)),
         )

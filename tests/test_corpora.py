@@ -203,7 +203,7 @@ def test_a_faulty_manifest_is_named_with_its_line(tmp_path, text, message):
         ("wav.scp", "call absent.wav", "line 1: there is no file absent.wav"),
         ("wav.scp", "call", "line 1: call has no value"),
         ("segments", "one lost 0 1", "line 1: the recording lost is not in wav.scp"),
-        ("segments", "one call 0,5 1,5", "line 1: the times are '0,5 1,5'"),
+        ("segments", "one call 0.5", "line 1: the times are '0.5'"),
         ("segments", "one call 2 1", "line 1: the times are '2 1'"),
         ("segments", "one call 0 inf", "line 1: the times are '0 inf'"),
         ("segments", "one call 0 1 2", "line 1: .*data.channel"),

@@ -28,7 +28,7 @@ def speaker_name(typed: str) -> str:
 class Recording(NamedTuple):
     speaker: str
     source: Source
-    sitting: str = ""  # A chapter or video. A split keeps one sitting on one side where it can.
+    session: str = ""  # A chapter or video. A split keeps one session on one side where it can.
 
 
 class Trial(NamedTuple):
@@ -49,17 +49,23 @@ class Corpus:
 
     def split(self, test_share: float, seed: int) -> Corpus:
         """Deal each speaker's unassigned recordings to the two sides. A lone recording is enrolled."""
-        enroll, test = list(self.enroll), list(self.test)
+        enroll = list(self.enroll)
+        test = list(self.test)
         for speaker, recordings in group(self.unassigned, lambda recording: recording.speaker).items():
-            units = list(group(recordings, lambda recording: recording.sitting).values())
+            units = list(group(recordings, lambda recording: recording.session).values())
             if len(units) == 1:
                 units = [[recording] for recording in recordings]
-            # Hashes, so that the split depends on neither other speakers, the folder's path nor a library.
-            order = sorted(range(len(units)), key=lambda i: hashlib.sha256(ascii((seed, speaker, i)).encode()).digest())
-            count = min(len(units) - 1, max(1, round(test_share * len(units)))) if test_share else 0
-            test += [recording for i in sorted(order[:count]) for recording in units[i]]
-            enroll += [recording for i in sorted(order[count:]) for recording in units[i]]
+            order = _shuffled(len(units), seed, speaker)
+            wanted = max(1, round(test_share * len(units))) if test_share else 0
+            tested = set(order[: min(wanted, len(units) - 1)])
+            for index, unit in enumerate(units):
+                (test if index in tested else enroll).extend(unit)
         return Corpus(enroll, test)
+
+
+def _shuffled(count: int, seed: int, speaker: str) -> list[int]:
+    """By hashes, so that a split depends on neither other speakers, the folder's path nor a library."""
+    return sorted(range(count), key=lambda index: hashlib.sha256(ascii((seed, speaker, index)).encode()).digest())
 
 
 def on_track(recordings: Iterable[Recording], track: int | None) -> list[Recording]:

@@ -2,20 +2,33 @@
 
 import logging
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from torchvq.audio import AudioFile
+from torchvq.audio.headers import HEADERLESS
 from torchvq.core.errors import TorchVQError
-from torchvq.corpora.corpus import SIDES, Corpus, Recording, speaker_name
+from torchvq.corpora.corpus import SIDES, VALIDATION, Corpus, Recording, speaker_name
 
 # Some of these cannot be decoded. They are listed so that they are reported, and not passed over.
 _MEDIA = """3g2 3ga 3gp 3gpp aa aac aax ac3 adts aif aifc aiff alac alaw amr ape asf au avi awb bwf caf ds2 dsf dss dts
 dv eac3 f4a f4v flac flv g722 gsm m2a m2ts m4a m4b m4p m4r m4v mka mkv mov mp2 mp3 mp4 mpa mpc mpeg mpg mpga mts mxf
 nist oga ogg ogv opus pcm qcp ra raw rf64 rm rmvb shn silk sln snd sph spx tak ts tta ulaw vob voc vox w64 wav wave
 weba webm wma wmv wv wv1 wv2"""
-MEDIA_SUFFIXES = {"." + suffix for suffix in _MEDIA.split()}
+MEDIA_SUFFIXES = {"." + suffix for suffix in _MEDIA.split()} | HEADERLESS.keys()
 _STRAYS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+# What corpora call the folder that holds their audio, as in `wav48_silence_trimmed`, `vox1_dev_wav` or `AudioWAV`.
+AUDIO_FOLDER = re.compile(
+    r"(.*[_-])?(audio)?(wavs?|flac|aac|mp3|m4a|ogg|sph)([\d_-].*)?|audios?|clips|data|recordings|speakers",
+    re.IGNORECASE,
+)
+# And the parts that they come in, as in `dev-clean` or `train_100`.
+PART_FOLDER = re.compile(r"(train|dev|test)[_-](clean|other|\d).*", re.IGNORECASE)
+SPEAKER_FIELD = "{speaker}"
+PATTERN_EXAMPLE = "data.pattern={speaker}_* for files such as ada_01.wav"
+# Each multiplies the time that a name which does not fit can take.
+MOST_WILDCARDS = 5
 
 _warn = logging.getLogger(__name__).warning
 
@@ -69,13 +82,23 @@ def audio_files(folder: Path, apart: Collection[Path] = ()) -> Iterator[Path]:
     return walk(folder)
 
 
-def speaker_folders(root: Path) -> list[Recording]:
-    """One sub-folder a speaker. The folders inside a speaker's are its sittings."""
+def speaker_folders(root: Path, may_be_one: bool = False) -> list[Recording]:
+    """One sub-folder a speaker. The folders inside a speaker's are its sessions.
+
+    A lone folder of folders may as well hold the speakers, and is refused unless there `may_be_one` speaker.
+    """
     folders = subfolders(root)
     apart = {folder.resolve() for folder in folders}
     files = {folder: list(audio_files(folder, apart)) for folder in folders}
     if not any(files.values()):
-        raise TorchVQError(f"{root}: no audio in its sub-folders; put each speaker's files in a folder of their name")
+        remedy = "put each speaker's files in a folder of their name"
+        remedy += f", or add {PATTERN_EXAMPLE}" if any(map(_is_media, entries(root))) else ""
+        raise TorchVQError(f"{root}: no audio in its sub-folders; {remedy}")
+    if deeper := _level_below({folder: paths for folder, paths in files.items() if paths}, may_be_one):
+        recordings = speaker_folders(deeper, may_be_one)
+        _warn("%s: is not a speaker, so the speakers are taken from below it", deeper)
+        _note_left_out(root, [], "is in no speaker's folder")
+        return recordings
     _note_left_out(root, [], "is in no speaker's folder")
     for folder in folders:
         if not files[folder]:
@@ -87,6 +110,66 @@ def speaker_folders(root: Path) -> list[Recording]:
     ]
 
 
+def _is_container(folder: Path) -> bool:
+    name = folder.name.lower()
+    return bool(AUDIO_FOLDER.fullmatch(name) or PART_FOLDER.fullmatch(name))
+
+
+def _level_below(files: dict[Path, list[Path]], may_be_one: bool) -> Path | None:
+    """The folder that holds the speakers, if these folders of audio are not the speakers themselves."""
+    first, *others = files
+    inner = {path.relative_to(first).parts[0] for path in files[first] if path.parent != first}
+    holds_only_folders = all(path.parent != first for path in files[first])
+    if others:
+        parts = (_is_container(folder) or folder.name.lower() in (*SIDES, *VALIDATION) for folder in files)
+        if holds_only_folders and all(parts):
+            names = f"{first.name}, {others[0].name}"
+            raise TorchVQError(f"{first.parent}: its folders ({names}) are not speakers; give one, such as {first}")
+    elif _is_container(first):
+        if inner:
+            return first
+        raise TorchVQError(f"{first}: is not a speaker's folder; rename it if it is, or add {PATTERN_EXAMPLE}")
+    elif holds_only_folders and not may_be_one and (len(inner) > 1 or _is_container(first / min(inner))):
+        raise TorchVQError(
+            f"{first}: would be the only speaker, and holds only folders; if the speakers are in it, give {first}. "
+            "If it is one speaker, name them with --speaker or in a manifest"
+        )
+    return None
+
+
+def named_files(root: Path, pattern: str) -> list[Recording]:
+    """All audio below `root`, with the speaker in each file's name, as `pattern` says."""
+    wildcards = {"*": ".*?", "?": ".", SPEAKER_FIELD: "(.+?)"}
+    parts = re.split(r"(\*|\?|\{speaker\})", speaker_name(pattern))
+    expression = re.compile("".join(wildcards.get(part, re.escape(part)) for part in parts), re.IGNORECASE)
+    recordings = []
+    unmatched = []
+    for path in audio_files(root):
+        if match := expression.fullmatch(speaker_name(path.stem)) or expression.fullmatch(speaker_name(path.name)):
+            recordings.append(Recording(match[1], AudioFile(path)))
+        else:
+            unmatched.append(str(path))
+    if not recordings:
+        example = f", such as {os.path.basename(unmatched[0])}" if unmatched else ""
+        raise TorchVQError(f"{root}: data.pattern={pattern} fits none of its audio files{example}; correct it")
+    if unmatched:
+        _warn("%s: does not fit data.pattern, and is left out", _and_more(unmatched))
+    return recordings
+
+
+def check_pattern(pattern: str) -> None:
+    if pattern.count(SPEAKER_FIELD) != 1 or pattern.count("*") > MOST_WILDCARDS:
+        rule = f"needs {SPEAKER_FIELD} once, and at most {MOST_WILDCARDS} of *"
+        raise TorchVQError(f"data.pattern={pattern} {rule}: write it as in {PATTERN_EXAMPLE}")
+    if f"{SPEAKER_FIELD}*" in pattern or f"*{SPEAKER_FIELD}" in pattern:
+        remedy = "put what parts them between, or a ? for each other character"
+        raise TorchVQError(f"data.pattern={pattern} does not say where the speaker ends and * starts: {remedy}")
+
+
+def _and_more(paths: list[str]) -> str:
+    return f"{paths[0]} (and {len(paths) - 1} more)" if len(paths) > 1 else paths[0]
+
+
 def _note_left_out(root: Path, folders: Sequence[Path], cause: str) -> None:
     """Of `folders`, and of the audio that lies loose in `root`."""
     loose = []
@@ -95,26 +178,31 @@ def _note_left_out(root: Path, folders: Sequence[Path], cause: str) -> None:
             loose.append(entry.path)
         else:
             _note_if_broken(entry)
-    first = [f"{loose[0]} (and {len(loose) - 1} more)"] if len(loose) > 1 else loose
-    for path in (*folders, *first):
+    for path in [*folders, _and_more(loose)] if loose else folders:
         _warn("%s: %s, and is left out; move it to use it", path, cause)
 
 
 def sides(root: Path) -> dict[str, Path]:
-    """The `enroll` and `test` folders that `root` has, under any of their names. `enroll/` wins over `train/`."""
-    found = {folder.name.lower(): folder for folder in subfolders(root)}
-    return {side: found[name] for name, side in reversed(SIDES.items()) if name in found}
+    """The `enroll` and `test` folders that `root` has, under any of their names.
+
+    `enroll/` wins over `train/`. Beside either, a validation folder serves if there is no `test/`.
+    """
+    folders = {folder.name.lower(): folder for folder in subfolders(root)}
+    found = {side: folders[name] for name, side in reversed(SIDES.items()) if name in folders}
+    validation = [folders[name] for name in VALIDATION if name in folders]
+    return found | {"test": validation[0]} if validation and found.keys() == {"enroll"} else found
 
 
-def read_folder(root: Path) -> Corpus:
-    found = sides(root)
-    others = (
-        [path for path in subfolders(root) if path not in found.values() and any(audio_files(path))] if found else []
-    )
-    if len(found) == 1 and others:
-        _warn("%s: is read as a speaker, as there is no pair of enroll and test folders", *found.values())
-    elif found:
-        corpus = Corpus.of_sides({side: speaker_folders(folder) for side, folder in found.items()})
-        _note_left_out(root, others, "is on neither side of the split")
-        return corpus
-    return Corpus(unassigned=speaker_folders(root))
+def read_folder(root: Path, pattern: str | None = None) -> Corpus:
+    def recordings(folder: Path, side: str = "") -> list[Recording]:
+        return named_files(folder, pattern) if pattern else speaker_folders(folder, may_be_one=side == "test")
+
+    if found := sides(root):
+        others = [path for path in subfolders(root) if path not in found.values() and any(audio_files(path))]
+        if len(found) == 2 or not others:
+            corpus = Corpus.of_sides({side: recordings(folder, side) for side, folder in found.items()})
+            _note_left_out(root, others, "is on neither side of the split")
+            return corpus
+        if not pattern:
+            _warn("%s: is read as a speaker, as there is no pair of enroll and test folders", *found.values())
+    return Corpus(unassigned=recordings(root))

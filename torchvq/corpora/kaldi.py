@@ -3,14 +3,24 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from torchvq.audio import AudioFile
 from torchvq.core.errors import TorchVQError
 from torchvq.corpora.corpus import Corpus, Recording, speaker_name
 from torchvq.corpora.folders import sides
 from torchvq.corpora.listing import Claims, locate
-from torchvq.corpora.text import read_text
+from torchvq.corpora.text import read_lines
+
+# A segment's end that stands for the end of its recording.
+OPEN_END = -1
+
+
+class _Utterance(NamedTuple):
+    source: AudioFile
+    session: str  # The key of a segment's recording.
 
 
 def read_kaldi(root: Path) -> Corpus:
@@ -20,39 +30,51 @@ def read_kaldi(root: Path) -> Corpus:
     return Corpus(unassigned=_recordings(root))
 
 
+def utterances(folder: Path) -> dict[str, AudioFile]:
+    """The audio of each utterance of a data folder, by its key."""
+    return {key: utterance.source for key, utterance in _utterances(folder).items()}
+
+
 def _table(path: Path) -> Iterator[tuple[int, str, str]]:
     """Each line's number, key and the rest of it."""
     seen: dict[str, tuple[int, str]] = {}
-    for line, text in enumerate(read_text(path).split("\n"), 1):
-        fields = text.strip().split(maxsplit=1)
-        if len(fields) == 1:
-            raise TorchVQError(f"{path}, line {line}: {fields[0]} has no value; write a key, a space and a value")
-        if fields:
-            earlier, value = seen.setdefault(fields[0], (line, fields[1]))
-            if value != fields[1]:
-                raise TorchVQError(f"{path}, line {line}: {fields[0]} has another value on line {earlier}; keep one")
-            yield line, fields[0], value
+    for line, text in read_lines(path):
+        key, *rest = text.split(maxsplit=1)
+        if not rest:
+            raise TorchVQError(f"{path}, line {line}: {key} has no value; write a key, a space and a value")
+        earlier, value = seen.setdefault(key, (line, rest[0]))
+        if value != rest[0]:
+            raise TorchVQError(f"{path}, line {line}: {key} has another value on line {earlier}; keep one")
+        yield line, key, value
+
+
+def _utterances(folder: Path) -> dict[str, _Utterance]:
+    scp = folder / "wav.scp"
+    files = {key: _file(f"{scp}, line {line}", entry, folder) for line, key, entry in _table(scp)}
+    if not os.path.lexists(segments := folder / "segments"):
+        return {key: _Utterance(AudioFile(path), "") for key, path in files.items()}
+    return {key: _segment(f"{segments}, line {line}", entry, files) for line, key, entry in _table(segments)}
 
 
 def _recordings(folder: Path) -> list[Recording]:
-    scp, segments, owners = folder / "wav.scp", folder / "segments", folder / "utt2spk"
-    files = {key: _file(f"{scp}, line {line}", entry, folder) for line, key, entry in _table(scp)}
-    utterances = {key: (AudioFile(path), "") for key, path in files.items()}
-    if segmented := os.path.lexists(segments):
-        utterances = {key: _segment(f"{segments}, line {line}", entry, files) for line, key, entry in _table(segments)}
-    speakers, claims, unowned = {}, Claims(), set(utterances)
-    for line, key, speaker in _table(owners):
-        if key not in utterances:
-            table = segments if segmented else scp
-            raise TorchVQError(f"{owners}, line {line}: {key} is not in {table.name}; add or remove it")
+    found = _utterances(folder)
+    owners = folder / "utt2spk"
+    speakers = {}
+    claims = Claims()
+    unowned = set(found)
+    for line, key, typed in _table(owners):
+        if key not in found:
+            table = "segments" if os.path.lexists(folder / "segments") else "wav.scp"
+            raise TorchVQError(f"{owners}, line {line}: {key} is not in {table}; add or remove it")
         unowned.discard(key)
-        if claims.add(owners, line, utterances[key][0], speaker_name(speaker)):
-            speakers[key] = speaker_name(speaker)
+        speaker = speaker_name(typed)
+        if claims.add(owners, line, found[key].source, speaker):
+            speakers[key] = speaker
     if unowned:
         raise TorchVQError(f"{owners}: {min(unowned)} has no speaker; add a line for it")
     # The segments of one recording stay together, so that a compressed one is not decoded again for each.
-    order = sorted(speakers, key=lambda key: (utterances[key][1], key))
-    return [Recording(speakers[key], *utterances[key]) for key in order]
+    order = sorted(speakers, key=lambda key: (found[key].session, key))
+    return [Recording(speakers[key], *found[key]) for key in order]
 
 
 def _file(place: str, entry: str, folder: Path) -> Path:
@@ -62,17 +84,14 @@ def _file(place: str, entry: str, folder: Path) -> Path:
     return locate(place, entry.strip('"'), [folder, Path.cwd(), *folder.parents[:2]])
 
 
-def _segment(place: str, entry: str, files: dict[str, Path]) -> tuple[AudioFile, str]:
-    """The audio, and its recording's key. An end of -1 is the end of the recording."""
+def _segment(place: str, entry: str, files: dict[str, Path]) -> _Utterance:
     key, *times = entry.split()
     if key not in files:
         raise TorchVQError(f"{place}: the recording {key} is not in wav.scp; add it, or remove this line")
     if len(times) == 3:
         raise TorchVQError(f"{place}: has a fifth field; remove it, and choose a channel with data.channel")
-    try:
-        start, end = map(float, times)
-    except ValueError:
-        start = end = math.nan
-    if not (0 <= start < end < math.inf or (0 <= start < math.inf and end == -1)):
-        raise TorchVQError(f"{place}: the times are '{' '.join(times)}'; give a start and a later end, as in 0.5 2.25")
-    return AudioFile(files[key], start, None if end == -1 else end), key
+    with suppress(ValueError):
+        start, end = (float(typed.replace(",", ".")) for typed in times)
+        if 0 <= start < math.inf and (end == OPEN_END or start < end < math.inf):
+            return _Utterance(AudioFile(files[key], start, None if end == OPEN_END else end), key)
+    raise TorchVQError(f"{place}: the times are '{' '.join(times)}'; give a start and a later end, as in 0.5 2.25")

@@ -54,10 +54,17 @@ def read_fields(path: Path) -> Iterator[tuple[int, list[str]]]:
     common = (mark for mark in "\t;," if 2 * sum(mark in line for _, line in lines) > len(lines))
     separator = next(common, " ")
     for number, line in lines:
-        spaced = re.sub(r"\s", " ", line) if separator == " " else line
-        try:
-            cells = next(csv.reader([spaced], delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            raise TorchVQError(f"{path}, line {number}: is too long for a list; check the path") from None
-        if fields := [cell.strip() for cell in cells if cell.strip()]:
+        if '"' not in line:
+            cells = line.split(None if separator == " " else separator)
+        else:
+            cells = _quoted_fields(f"{path}, line {number}", line, separator)
+        if fields := list(filter(None, map(str.strip, cells))):
             yield number, fields
+
+
+def _quoted_fields(place: str, line: str, separator: str) -> list[str]:
+    spaced = re.sub(r"\s", " ", line) if separator == " " else line
+    try:
+        return next(csv.reader([spaced], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        raise TorchVQError(f"{place}: is too long for a list; check the path") from None

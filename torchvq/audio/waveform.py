@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torchvq.audio.blocks import Gap, check_format
 from torchvq.audio.mixing import Mixer, pick_channel
 from torchvq.audio.sources import Source
-from torchvq.core.errors import UnusableAudio
+from torchvq.core.errors import DigitalSilence, UnusableAudio
 
 # One value held for this long is digital silence. Clipped peaks are shorter.
 FLAT_SECONDS = 0.02
@@ -68,16 +68,19 @@ def stream(
         mono = _without_offset(balanced, source_rate)
         varies = varies or bool(mono.any())
         yield resampler.push(mono, source_rate)
+    if not seen:
+        raise UnusableAudio(str(source), "holds no samples; record it again")
     if not varies:
-        raise UnusableAudio(str(source), _why_silent(source) if seen else "holds no samples; record it again")
+        raise _silence_error(source)
     if len(rest := resampler.finish()):
         yield rest
 
 
-def _why_silent(source: Source) -> str:
+def _silence_error(source: Source) -> UnusableAudio:
     if others := source.other_tracks():
-        return f"this sound track is silent, but there are {others + 1}; choose another with --track or data.track"
-    return "is digital silence; check the microphone and channel"
+        cause = f"this sound track is silent, but it has {others + 1}; choose another with --track or data.track"
+        return UnusableAudio(str(source), cause)
+    return DigitalSilence(str(source), "is digital silence; check the microphone and channel")
 
 
 def load(source: Source, rate: int, channel: int | None = None) -> Sound:

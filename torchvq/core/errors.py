@@ -13,10 +13,15 @@ class UnusableAudio(TorchVQError):
 
     def __init__(self, source: str, cause: str) -> None:
         super().__init__(source, cause)
-        self.source, self.cause = source, cause
+        self.source = source
+        self.cause = cause
 
     def __str__(self) -> str:
         return f"{self.source}: {self.cause}"
+
+
+class DigitalSilence(UnusableAudio):
+    """A recording that was read whole, and holds no sound at all."""
 
 
 def require_range(setting: str, value: float, low: float, high: float) -> None:

@@ -26,7 +26,7 @@ from torchvq.corpora.labels import read_labels
 Bytes = bytes | bytearray | memoryview
 Chunk = np.ndarray | Tensor | Bytes
 # A path or `-`; samples; the contents of a file; or Hugging Face's audio column.
-Audio = str | os.PathLike | Chunk | IO[bytes] | Mapping[str, Any]
+Audio = str | os.PathLike | Chunk | IO[bytes] | Mapping[str, Any] | Source
 
 STANDARD_INPUT = "-"
 LIVE_LABEL = "the stream"
@@ -129,6 +129,8 @@ def _of_column(audio: Any, rate: float | None, track: int | None, label: str) ->
 def one_source(audio: Audio, rate: float | None, track: int | None = None, label: str = "the array") -> Source:
     """`rate` is that of an array. `track` counts from 1."""
     track = _as_track(track)
+    if isinstance(audio, Source):
+        return audio
     if _is_stream(audio):
         return _upload(audio, track)
     if isinstance(audio, str | os.PathLike):

@@ -11,7 +11,7 @@ import torch
 from torch import backends
 
 import torchvq
-from support import random
+from support import random, record, record_speakers
 from torchvq.core.isolation import isolated
 from torchvq.core.threads import all_torch_threads, parallel_map, thread_count
 
@@ -81,6 +81,32 @@ def test_a_callers_settings_change_no_result_and_are_kept(caller, backend):
         assert torch_state() == before
     assert torch_state() == untouched
     assert all(map(torch.equal, found, expected))
+
+
+@pytest.fixture(scope="module")
+def enrolled(tmp_path_factory):
+    """Some voices, a recording that is not among them, and the answer of a program that changes no setting."""
+    voices = record_speakers(tmp_path_factory.mktemp("voices"), ["al", "bo"], range(2))
+    probe = record(tmp_path_factory.mktemp("probe") / "bo.wav", 1, 5)
+    return voices, probe, enroll_and_identify(voices, probe)
+
+
+def enroll_and_identify(voices, probe):
+    gallery = torchvq.Gallery(recipe="classic")
+    gallery.enroll(voices)
+    return gallery.identify(probe), list(gallery.identify_all([probe]))
+
+
+LAZY = pytest.mark.xfail(reason="identify_all selects a batch's features outside isolated()")
+
+
+@pytest.mark.parametrize(
+    "caller", ["autocast", pytest.param("default device", marks=LAZY), "default dtype", "medium precision"]
+)
+def test_a_callers_settings_change_no_answer_of_a_gallery(enrolled, caller):
+    voices, probe, expected = enrolled
+    with CALLERS[caller]():
+        assert enroll_and_identify(voices, probe) == expected
 
 
 def test_convolutions_on_a_gpu_leave_tf32_for_the_call_alone(monkeypatch):

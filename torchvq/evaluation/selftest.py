@@ -109,13 +109,16 @@ class SelfTest:
             return _identify(gallery, folder)
 
         saved = folder / f"{recipe}-{model}.safetensors"
-        found = train_and_evaluate("auto", saved)
+        found = train_and_evaluate("auto", saved)  # This one may compile, so it is not timed.
         expected = _identify(Gallery(saved, device="cpu", backend="torch"), folder)
-        if _winners(found) != _winners(train_and_evaluate("torch")):
-            raise AssertionError("a gallery that the reference trained names other speakers")
+        stopwatch = Stopwatch(self.device)
+        for backend in ("auto", "torch"):
+            with stopwatch.stage(backend):
+                again = train_and_evaluate(backend)
+            if _winners(again) != _winners(found):
+                raise AssertionError(f"a second gallery, with backend={backend}, names other speakers")
         error = float((_scores(found) - _scores(expected)).abs().max())
-        fused_seconds = self._seconds(partial(train_and_evaluate, "auto"))
-        return error, self._seconds(partial(train_and_evaluate, "torch")) / fused_seconds
+        return error, stopwatch.seconds["torch"] / stopwatch.seconds["auto"]
 
     def _seconds(self, work: Callable[[], object]) -> float:
         stopwatch = Stopwatch(self.device)

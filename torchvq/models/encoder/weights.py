@@ -43,6 +43,7 @@ def read(file: Path, device: torch.device) -> Tensors:
             raise TorchVQError(
                 f"{file} is damaged, or is not the speaker encoder: run `torchvq download` to replace it"
             )
-        return torch.load(file, device, weights_only=True)
+        published = torch.load(file, "cpu", weights_only=True)
     except OSError as error:
         raise TorchVQError(f"{file} cannot be read ({error.strerror}): check its permissions") from error
+    return {name: tensor.to(device) for name, tensor in published.items()}

@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support import metrics_of, record, record_speakers
 from torchvq import audio
+from torchvq.evaluation.significance import holm, mcnemar
 from torchvq.experiments.studies.fusion import PUBLISHED
-from torchvq.experiments.studies.significance import holm, mcnemar
 
 
 def results_of(folder):
@@ -70,8 +70,10 @@ def test_classifiers_across_sizes_rates_and_the_papers_protocol(command):
     settings = ("data.speakers=21", "feature.width=3", "codebook=4")
     out = command("study", "classifiers", *settings, "sizes=[2,4]", "rates=[11000,17000]", "run=out").succeeded().out
     results = results_of("out")
-    assert [row["part"] for row in results] == ["sizes"] * 8 + ["rates"] * 8 + ["protocol"] * 4
+    assert [row["part"] for row in results] == ["sizes"] * 8 + ["today"] + ["rates"] * 8 + ["protocol"] * 4
     assert {(row["speakers"], row["trials"]) for row in results[-4:]} == {("20", "40")}
+    assert correct_in(results, line="classic") > 55 and "torchvq download" in out
+    assert Path("out/tables.tex").read_text().count("begin{tabular}") == 5
     assert out.count("17,000 Hz, upsampled") == 4 and "11,000 Hz, upsampled" not in out
     assert all(float(row[key]) > 0 for row in results for key in ("training_seconds", "testing_seconds"))
     command("train", *settings, "feature=mfcc", "feature.sample_rate=11000", "model=hmm", "run=hmm").succeeded()

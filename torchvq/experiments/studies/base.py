@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from torchvq.audio import Source
+from torchvq.audio import Sound, Source
 from torchvq.core.errors import TorchVQError, require_range
 from torchvq.core.timing import Stopwatch
 from torchvq.corpora import DataSettings
@@ -50,6 +50,7 @@ class Sides(NamedTuple):
 
     enroll: Extracted
     test: Extracted
+    test_seconds: float = 0  # That the features of `test` took.
 
 
 class Study(ABC):
@@ -73,29 +74,40 @@ class Study(ABC):
 
     def extract(self, split: Split, systems: Sequence[System]) -> list[Sides]:
         """Each file is decoded once for all `systems`, which have one rate."""
-        enroll = self._extract_side([recording.source for recording in split.enroll], systems)
-        test = self._extract_side([source for trial in split.trials for source in trial.sources], systems)
-        return list(map(Sides, enroll, test))
+        enroll, _ = self._extract_side([recording.source for recording in split.enroll], systems)
+        test, seconds = self._extract_side([source for trial in split.trials for source in trial.sources], systems)
+        return list(map(Sides, enroll, test, seconds))
 
-    def _extract_side(self, sources: Sequence[Source], systems: Sequence[System]) -> list[Extracted]:
+    def _extract_side(
+        self, sources: Sequence[Source], systems: Sequence[System]
+    ) -> tuple[list[Extracted], list[float]]:
+        """Each system's features, and the seconds that they took."""
+        stopwatches = [Stopwatch(self.compute.device) for _ in systems]
+
+        def timed(sounds: Sequence[Sound | str], system: System, stopwatch: Stopwatch) -> Extracted:
+            with stopwatch.stage("features"):
+                return extract_all(sounds, system)
+
         rate = systems[0].sample_rate
         batches = []
         with progress(f"features at {rate} Hz", len(sources), "files") as bar:
             for span in plan_batches([[source] for source in sources]):
                 sounds = decode_all(sources[span], rate, self.data.channel)
-                batches.append([extract_all(sounds, system) for system in systems])
+                batches.append([timed(sounds, *own) for own in zip(systems, stopwatches)])
                 bar.update(len(sounds))
         by_system = [Extracted.concatenate(own) for own in zip(*batches)]
         for error in by_system[0].errors(sources):
             if error.source not in self._noted:
                 self._noted.add(error.source)
                 note(f"unusable {error}")
-        return by_system
+        return by_system, [stopwatch.seconds["features"] for stopwatch in stopwatches]
 
     def speakers(self, split: Split, sides: Sides, system: System) -> EnrollmentFeatures:
         if all(sides.enroll.causes):
             raise TorchVQError("no enrollment file is usable: see the causes above")
         heard = EnrollmentFeatures.of([recording.speaker for recording in split.enroll], sides.enroll)
+        if len(heard.names) == 1:
+            raise TorchVQError(f"{heard.names[0]} is the only speaker, and a study needs two: check data.root")
         return EnrollmentFeatures.merge([heard.apart(system)], system)
 
     def test(self, contents: Contents, split: Split, sides: Sides, line: str, training_seconds: float) -> Result:
@@ -106,7 +118,7 @@ class Study(ABC):
         recipe = contents.system.recipe
         return Result(
             line=line,
-            feature=recipe.feature.name,
+            feature=recipe.summary()["feature"],
             width=recipe.feature.width,
             sample_rate=recipe.feature.sample_rate,
             model=recipe.model.name,

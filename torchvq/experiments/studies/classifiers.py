@@ -18,10 +18,12 @@ from torchvq.experiments.schema import Config, trainer_of
 from torchvq.experiments.studies.base import Sides, Split, Study, whole_numbers
 from torchvq.experiments.studies.report import METHOD, Report, Result, Section, compare
 from torchvq.gallery.contents import Contents
+from torchvq.models.encoder.weights import is_installed
 from torchvq.models.gmm.likelihood import MOST_COMPONENTS
 from torchvq.output.terminal import duration, progress
 from torchvq.systems.base import System
 from torchvq.systems.enrollment import EnrollmentFeatures, train
+from torchvq.systems.recipe import RECIPES, Recipe
 
 # The paper's protocol.
 SPEAKERS = 20
@@ -50,6 +52,8 @@ class Classifiers(Study):
         self.system = self.recipe.build(self.compute)
         features = [replace(self.recipe.feature, sample_rate=rate) for rate in rates]
         self.at_rates = [replace(self.recipe, feature=feature).build(self.compute) for feature in features]
+        recipes = ["classic", "neural"] if is_installed() else ["classic"]
+        self.today = [RECIPES[name] for name in recipes] if config["today"] else []
         discrete = {"hmm": config["hmm"] | {"emissions": "discrete"}}
         self.trainers = {
             "k-means": trainer_of(config, "kmeans", self.recipe),
@@ -63,6 +67,9 @@ class Classifiers(Study):
         size = self.recipe.model.size
         parts = {"sizes": list(self._measure(split, self.system, self.sizes))}
         sections = [_table("The whole corpus", "Every model at every size.", parts["sizes"]), _claim(parts["sizes"])]
+        if self.today:
+            parts["today"] = [self._measure_recipe(split, recipe) for recipe in self.today]
+            sections.append(_then_and_now(parts["sizes"], parts["today"]))
         if self.at_rates:
             parts["rates"] = [result for system in self.at_rates for result in self._measure(split, system, [size])]
             own = _own_rate(corpus.enroll)
@@ -88,19 +95,33 @@ class Classifiers(Study):
                 yield self._fastest(recipe.build(self.compute), speakers, split, sides, title)
                 bar.update()
 
-    def _fastest(self, system: System, speakers: EnrollmentFeatures, split: Split, sides: Sides, title: str) -> Result:
+    def _measure_recipe(self, split: Split, recipe: Recipe) -> Result:
+        """At its own defaults, and calibrated, as a gallery is."""
+        system = recipe.build(self.compute)
+        (sides,) = self.extract(split, [system])
+        return self._fastest(system, self.speakers(split, sides, system), split, sides, recipe.name, calibrated=True)
+
+    def _fastest(
+        self,
+        system: System,
+        speakers: EnrollmentFeatures,
+        split: Split,
+        sides: Sides,
+        title: str,
+        calibrated: bool = False,
+    ) -> Result:
         train(system, speakers.select(torch.arange(1)), calibrated=False)  # Loads or compiles the kernels.
         takes: list[Result] = []
         spent = 0.0
         while len(takes) < MOST_TAKES and spent < STEADY_SECONDS:
             stopwatch = Stopwatch(self.compute.device)
             with stopwatch.stage("training"):
-                enrolled = train(system, speakers, calibrated=False)
+                enrolled = train(system, speakers, calibrated=calibrated)
             take = self.test(Contents(system, speakers, enrolled), split, sides, title, stopwatch.seconds["training"])
             takes.append(take)
             spent += take.training_seconds + take.testing_seconds
         least = {key: min(getattr(take, key) for take in takes) for key in TIMES}
-        return replace(takes[0], **least)
+        return replace(takes[0], **least, feature_seconds_per_trial=sides.test_seconds / len(split.trials))
 
 
 def _protocol(corpus: Corpus) -> Split | None:
@@ -139,6 +160,24 @@ def _table(heading: str, text: str, results: Sequence[Result], own_rate: int | N
         times = [duration(getattr(result, key)) for key in TIMES]
         rows.append([case(result), result.line, counts, f"{result.accuracy:.1%}", *times])
     return Section(heading, [text], header, rows)
+
+
+def _then_and_now(papers: Sequence[Result], today: Sequence[Result]) -> Section:
+    best = max(papers, key=lambda result: result.correct)
+    text = "The most accurate of the paper's classifiers, beside today's recipes at their defaults."
+    if len(today) == 1:
+        text += " After torchvq download, neural is here too."
+    # A speaker whom only one of two systems could enroll leaves them with other trials.
+    cells = [compare([(result, best)])[0][0] if len(result.right) == len(best.right) else "" for result in today]
+    header = ["system", "correct", "accuracy", "trials gained", "training", "features per trial", "scoring per trial"]
+    rows = []
+    for result, cell in zip([best, *today], ["", *cells]):
+        system = f"{best.line} {best.codebook}" if result is best else result.line
+        times = map(
+            duration, (result.training_seconds, result.feature_seconds_per_trial or 0, result.seconds_per_trial)
+        )
+        rows.append([system, f"{result.correct} of {len(result.right)}", f"{result.accuracy:.1%}", cell, *times])
+    return Section("Then and now", [text], header, rows)
 
 
 def _claim(results: Sequence[Result]) -> Section:

@@ -1,4 +1,4 @@
-"""A study's results, and the files made of them: Markdown, CSV, a plot and TensorBoard runs."""
+"""A study's results, and the files made of them: Markdown, LaTeX, CSV, a plot and TensorBoard runs."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ import torch
 from matplotlib.ticker import LogLocator
 
 from torchvq.corpora import DataSettings
+from torchvq.evaluation.significance import holm, mcnemar
 from torchvq.experiments import board
 from torchvq.experiments.runs import Run, sweep_label
 from torchvq.experiments.schema import Config
-from torchvq.experiments.studies.significance import holm, mcnemar
 from torchvq.kernels import Compute
 from torchvq.output import plots
 from torchvq.output.escaping import for_markdown, for_terminal
-from torchvq.output.tables import as_markdown, as_text, write_csv
+from torchvq.output.tables import as_latex, as_markdown, as_text, save_csv
 
 LINE_WIDTH = 100
 
@@ -40,6 +40,7 @@ class Result:
     testing_seconds: float
     seconds_per_trial: float
     right: list[bool]  # For each trial.
+    feature_seconds_per_trial: float | None = None  # Where a study compares systems whose features differ in cost.
 
     @property
     def correct(self) -> int:
@@ -82,7 +83,7 @@ class Report:
     title: str
     data: DataSettings
     compute: Compute
-    parts: dict[str, list[Result]]  # "sizes" is plotted.
+    parts: dict[str, list[Result]]  # "sizes" and "today" are plotted.
     sections: list[Section]
 
     @property
@@ -97,7 +98,7 @@ class Report:
             f"{first.speakers} speakers and {len(first.right)} trials, with data.join={self.data.join}."
             f" Unusable trials, counted as wrong: {first.unusable_trials}. Trials left out for holding an enrolled"
             f" recording: {first.leaked_trials}. Times are of the {self.compute.kernels.name} back end on"
-            f" {self.hardware}, and leave out decoding and features."
+            f" {self.hardware}, and leave out decoding, and features unless they say so."
         )
 
     def as_text(self) -> str:
@@ -111,6 +112,7 @@ class Report:
         Run(folder).write_config(config)
         self._write_markdown(folder / "report.md")
         self._write_table(folder / "results.csv")
+        self._write_latex(folder / "tables.tex")
         self._plot(folder / "accuracy_against_time.png")
         self._write_curves(folder / "curves")
 
@@ -127,32 +129,44 @@ class Report:
             for part, results in self.parts.items()
             for result in results
         ]
-        with path.open("w", encoding="utf-8", newline="") as file:
-            write_csv(file, list(rows[0]), (list(row.values()) for row in rows))
+        save_csv(path, list(rows[0]), (list(row.values()) for row in rows))
+
+    def _write_latex(self, path: Path) -> None:
+        tables = [f"% {heading}\n{as_latex(header, rows)}" for heading, _, header, rows in self.sections if rows]
+        path.write_text("\n".join(tables), "utf-8")
 
     def _plot(self, path: Path) -> None:
         results = self.parts["sizes"]
         title = f"{self.title}, on {self.data.description}: {results[0].speakers} speakers"
         best = max(results, key=lambda result: result.correct).line
-        x_label = f"ms per identification on {self.hardware} (numbers: the sizes of {best})"
+        features = ", features included," if "today" in self.parts else ""
+        x_label = f"ms per identification{features} on {self.hardware} (numbers: the sizes of {best})"
         axes = plots.new_axes(title, x_label, f"% correct, of {len(results[0].right)} trials")
         colours: dict[str, str] = {}
         widest = max(result.width for result in results)
         for label, line in _lines(results).items():
             # Lines that differ only in width share a colour.
             colour = colours.setdefault(label.partition(",")[0], f"C{len(colours)}")
-            points = [(1000 * result.seconds_per_trial, 100 * result.accuracy) for result in line]
+            points = [(self._milliseconds(result), 100 * result.accuracy) for result in line]
             style = "o-" if line[0].width == widest else ".:"
             axes.semilogx(*zip(*points), style, color=colour, label=label, markersize=4)
+        for number, result in enumerate(self.parts.get("today", []), len(colours)):
+            place = self._milliseconds(result), 100 * result.accuracy
+            axes.plot(*place, "*", color=f"C{number}", label=result.line, markersize=12)
         for result in _lines(results)[best]:
             top = max(other.accuracy for other in results if other.codebook == result.codebook)
-            place = 1000 * result.seconds_per_trial, 100 * top
+            place = self._milliseconds(result), 100 * top
             axes.annotate(str(result.codebook), place, (0, 7), textcoords="offset points", ha="center", fontsize=8)
         axes.margins(y=0.07)
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
-        plots.save(axes, path)
+        plots.save_with_pdf(axes, path)
+
+    def _milliseconds(self, result: Result) -> float:
+        """An encoder does its work in the features, so beside today's recipes those count too."""
+        features = result.feature_seconds_per_trial if "today" in self.parts else None
+        return 1000 * (result.seconds_per_trial + (features or 0))
 
     def _write_curves(self, folder: Path) -> None:
         """A run for each line, whose step is the sampling rate or the size."""

@@ -3,21 +3,23 @@
 import math
 from collections.abc import Sequence
 
+from scipy.special import betainc
+
 LEVEL = 0.05
 
 
 def mcnemar(first: Sequence[bool], second: Sequence[bool]) -> float:
-    """McNemar's (1947) exact two-sided p-value, from the trials that only one of the systems gets right."""
+    """McNemar's (1947) exact two-sided p-value, from whether each system gets each trial right."""
     pairs = list(zip(first, second, strict=True))
-    wins = pairs.count((True, False))
-    losses = pairs.count((False, True))
-    discordant = wins + losses
-    binomial = 1
-    tail = 1
-    for k in range(min(wins, losses)):
-        binomial = binomial * (discordant - k) // (k + 1)
-        tail += binomial
-    return min(1.0, 2 * tail / 2**discordant)
+    return mcnemar_of_counts(pairs.count((True, False)), pairs.count((False, True)))
+
+
+def mcnemar_of_counts(wins: int, losses: int) -> float:
+    """From the trials that only the first system gets right, and only the second."""
+    if wins == losses:
+        return 1.0
+    lower_tail = betainc(max(wins, losses), min(wins, losses) + 1, 0.5)  # Of a fair coin's binomial distribution.
+    return min(1.0, 2 * float(lower_tail))
 
 
 def holm(p_values: Sequence[float]) -> list[bool]:

@@ -51,7 +51,10 @@ def loaded_settings(target: str, base: type[Settings]) -> Settings:
     for field in fields(kind):  # type: ignore[arg-type]
         if field.default is MISSING and field.default_factory is MISSING:
             raise TorchVQError(f"{target} has no default for its field {field.name}: give it one")
-    return kind()
+    settings = kind()
+    if missing := [name for name in get_type_hints(base) if not hasattr(settings, name)]:
+        raise TorchVQError(f"{target} lacks the attribute {missing[0]}: add it")
+    return settings
 
 
 def target_of(settings: object) -> dict[str, str]:

@@ -26,7 +26,7 @@ from torchvq.core.distributed import ProcessGroup
 from torchvq.core.errors import TorchVQError, require_choice
 from torchvq.experiments.overrides import combinations, quoted, read_settings, values_of
 from torchvq.experiments.runs import finish_sweep, job_folder, new_folder
-from torchvq.experiments.schema import Config, as_node, store_groups
+from torchvq.experiments.schema import OWN_PARTS, Config, as_node, store_groups, store_own
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # A wheel, or a checkout.
@@ -58,7 +58,7 @@ class Jobs:
         self._defaults = defaults
         self._settings = read_settings(overrides, multirun)
         self._group = ProcessGroup.from_environment()
-        keys = [setting.key for setting in self._settings]
+        keys = self.typed_keys = [setting.key for setting in self._settings]
         self._customised = any(key.partition(".")[0] in SYSTEM_KEYS for key in keys)
         self._swept_keys = [setting.key for setting in self._settings if setting.swept]
         has_plugin = not PLUGIN_GROUPS.isdisjoint(keys)
@@ -102,6 +102,9 @@ class Jobs:
     def _hydra(self) -> Iterator[None]:
         ConfigStore.instance().store("settings", as_node(self._defaults))
         store_groups(self._customised)
+        for setting in self._settings:
+            if setting.key in OWN_PARTS:
+                store_own(setting.key, [choice.partition("=")[2] for choice in setting.choices])
         try:
             with initialize_config_dir(str(CONF), version_base="1.3"):
                 yield
@@ -161,6 +164,8 @@ def _explain(error: Exception) -> str:
         group, _, option = error.missing_cfg_file.rpartition("/")
         return f"{group}={option} is unknown: use one of {', '.join(error.options)}"
     if unknown := re.match(r"Could not override '(.*?)'", first_line):
+        if unknown[1].partition(".")[0] == "encoder" and "defaults list" in str(error):
+            return "encoder is a setting of training under recipe=neural: add that, or leave it out"
         return f"{unknown[1]} is not a setting here: --cfg job lists them"
     if isinstance(error.__cause__, ValidationError):
         cause = str(error.__cause__).splitlines()[0]

@@ -13,10 +13,11 @@ from hydra.errors import HydraException
 
 from torchvq.core import limits
 from torchvq.core.errors import TorchVQError
+from torchvq.core.targets import TARGET
 
 # Hydra's grammar rejects or rewrites ordinary paths, so these settings' values are quoted for it.
-WRITTEN_PATHS = ("run", "cache.folder")
-READ_PATHS = ("data.root",)  # A sweep may list several.
+WRITTEN_PATHS = ("run", "against", "cache.folder")
+READ_PATHS = ("data.root", "trials", "degrade.folder")  # A sweep may list several.
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,11 @@ def _read(typed: str, multirun: bool, own_sweeper: bool) -> Setting:
         raise TorchVQError(f"{typed} is not a setting: write KEY=VALUE, and quote a path that has spaces")
     key = target.lstrip("+")
     line = typed
+    if key.endswith(f".{TARGET}"):  # The class becomes an option of its config group.
+        key = target = key.removesuffix(f".{TARGET}")
+        line = f"{key}={value}"
+        if "." not in value:
+            raise TorchVQError(f"{typed} does not name a class: write MODULE.CLASS, as in mine.MySettings")
     if key in WRITTEN_PATHS + READ_PATHS:
         target = key
         line = f"{key}={','.join(quoted(path) if path else 'null' for path in _paths(key, value, multirun))}"

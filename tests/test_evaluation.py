@@ -79,10 +79,13 @@ def test_the_parts_of_the_recipes_mix(command, settings):
     assert metrics_of("run")["accuracy"] > 0.5 and metrics_of("run")["eer"] < 0.4
 
 
-def test_one_speaker_has_no_false_claims_to_measure(command):
+def test_one_speaker_has_no_accuracy_and_no_false_claims_to_measure(command):
     command("train", "data.speakers=1", "codebook=4", "run=run").succeeded()
-    command("evaluate", "run=run").succeeded()
-    assert metrics_of("run")["eer"] is metrics_of("run")["strangers_named"] is None
+    done = command("evaluate", "run=run").succeeded()
+    assert "only speaker" in done.err and "%" not in done.out
+    assert {metrics_of("run")[key] for key in ("accuracy", "correct", "top5", "eer", "strangers_named")} == {None}
+    assert "result/accuracy" not in EventAccumulator("run").Reload().Tags()["scalars"]
+    command("study", "classifiers", "data.speakers=1").refused("only speaker")
 
 
 def test_a_run_with_no_test_files_is_refused(command):

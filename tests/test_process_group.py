@@ -4,13 +4,15 @@ import os
 import socket
 import subprocess
 import sys
+from itertools import permutations
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 import torch
 
-from support import Finished, metrics_of, predictions_of
+from support import Finished, metrics_of, predictions_of, record
 from torchvq.corpora.synthetic import RATE, speak
 from torchvq.experiments.runs import find_runs
 from torchvq.features import extraction
@@ -73,6 +75,17 @@ def test_two_processes_give_the_results_of_one(command, monkeypatch):
         scores = [[float(row.pop("score")) for row in rows] for rows in (ours, theirs)]
         assert ours == theirs and scores[0] == pytest.approx(scores[1], abs=0.01)
         assert metrics_of(group.folder)["min_dcf"] == metrics_of(alone.folder)["min_dcf"]
+
+
+def test_two_processes_run_the_neural_recipe_and_score_a_degraded_list_as_one_does(command, encoder):
+    names = [path.name for path in (record(f"{voice}{take}.wav", voice, take) for voice in (7, 8) for take in (0, 1))]
+    Path("list").write_text("".join(f"{int(a[0] == b[0])} {a} {b}\n" for a, b in permutations(names, 2)))
+    for launch, run in ((command, "alone"), (torchrun, "group")):
+        launch("train", "recipe=neural", "data.speakers=3", "cache.gigabytes=0", f"run={run}").succeeded()
+        launch("evaluate", "trials=list", "degrade=room", "cache.gigabytes=0", f"run={run}").succeeded()
+    torch.testing.assert_close(*(contents_of(run).enrolled.stacked for run in ("alone", "group")), rtol=0, atol=0.01)
+    ours, theirs = (np.loadtxt(Path(run, "scores.txt"), usecols=2) for run in ("alone", "group"))
+    assert ours == pytest.approx(theirs, abs=0.01) and metrics_of("group")["processes"] == 2
 
 
 def test_a_speaker_with_far_more_speech_than_is_kept_gets_the_same_sample(command, monkeypatch):

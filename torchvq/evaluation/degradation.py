@@ -74,6 +74,10 @@ class DegradeSettings:
         return system if self.name == "none" else Degraded(system, self)
 
 
+def kind_that_reads(setting: str) -> str:
+    return " or ".join(kind for kind, keys in KINDS.items() if setting.removeprefix("degrade.") in keys)
+
+
 class Degraded:
     """A system that hears every recording degraded.
 

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from torchvq.core.errors import TorchVQError, UnusableAudio
 from torchvq.core.ragged import offsets_of
@@ -30,12 +32,18 @@ class Outcome:
     score: float | None = None
     rank: int | None = None  # Of the true speaker. An unusable trial, or a stranger's, has none.
     errors: list[UnusableAudio] = field(default_factory=list)
+    scores: NDArray | None = None  # (S,), if the evaluation keeps them
+
+    @property
+    def probe(self) -> str:
+        return " + ".join(map(str, self.trial.sources))
 
 
 class Evaluation:
     """Feed it batches of trials with `add`. Trials that hold an enrolled recording go to `leaked`, uncounted."""
 
-    def __init__(self, contents: Contents, stopwatch: Stopwatch) -> None:
+    def __init__(self, contents: Contents, stopwatch: Stopwatch, keeps_scores: bool = False) -> None:
+        self.keeps_scores = keeps_scores
         self.contents = contents
         self.stopwatch = stopwatch
         self.places = {name: place for place, name in enumerate(contents.names)}
@@ -77,6 +85,21 @@ class Evaluation:
             outcome.predicted = self.contents.names[place]
             outcome.score = score
             outcome.rank = rank if outcome.enrolled else None
+        if self.keeps_scores:
+            for outcome, row in zip(outcomes, scores.cpu().numpy()):
+                outcome.scores = row
+
+    def score_matrix(self) -> dict[str, NDArray]:
+        """The kept scores (U, S) with their labels. An unusable probe's are NaN, and a stranger's `truth` is -1."""
+        unusable = np.full(len(self.places), np.nan, np.float32)
+        trials = [outcome.trial for outcome in self.outcomes]
+        return {
+            "scores": np.stack([unusable if o.scores is None else o.scores for o in self.outcomes]),
+            "speakers": np.array(self.contents.names),
+            "probes": np.array([outcome.probe for outcome in self.outcomes]),
+            "probe_speakers": np.array([trial.speaker for trial in trials]),
+            "truth": np.array([self.places.get(trial.speaker, -1) for trial in trials]),
+        }
 
     @property
     def closed_set(self) -> list[Outcome]:
@@ -102,13 +125,16 @@ class Evaluation:
             raise TorchVQError(f"nothing to evaluate: {cause}; give other test data with data.root=PATH")
         correct = sum(o.rank == 1 for o in trials)
         scored = sum(not o.errors for o in self.outcomes)
-        return {
+        accuracy = {
             "accuracy": correct / len(trials),
             "correct": correct,
-            "trials": len(trials),
-            "speakers": len(self.places),
             "accuracy_interval": metrics.wilson_interval(correct, len(trials)),
             "top5": self.rank_curve(5)[-1],
+        }
+        return {
+            **(accuracy if len(self.places) > 1 else dict.fromkeys(accuracy)),  # One speaker cannot be mistaken.
+            "trials": len(trials),
+            "speakers": len(self.places),
             "seconds_per_trial": self.stopwatch.seconds["scoring"] / max(1, scored),
             "unusable_trials": sum(bool(outcome.errors) for outcome in trials),
             "leaked_trials": len(self.leaked),
@@ -128,13 +154,19 @@ class Evaluation:
         }
 
 
-def evaluate(contents: Contents, trials: Sequence[Trial], extractor: Extractor, workers: Workers = ALONE) -> Evaluation:
+def evaluate(
+    contents: Contents,
+    trials: Sequence[Trial],
+    extractor: Extractor,
+    workers: Workers = ALONE,
+    keeps_scores: bool = False,
+) -> Evaluation:
     """Workers share the batches. Their times add up, so a trial's is still that of one worker."""
     stopwatch = extractor.stopwatch
     plan = plan_batches([trial.sources for trial in trials])
 
     def run(worker: int) -> tuple[list[Outcome], list[Trial], Detection, Counter]:
-        own = Evaluation(contents, stopwatch)
+        own = Evaluation(contents, stopwatch, keeps_scores)
         for span in plan[len(plan) * worker // workers.count : len(plan) * (worker + 1) // workers.count]:
             own.add(trials[span], extractor([source for trial in trials[span] for source in trial.sources]))
         return own.outcomes, own.leaked, own.detection, Counter(stopwatch.seconds)

@@ -1,27 +1,27 @@
 """What TensorBoard shows. Results on synthetic voices say so in their titles."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from torchvq.evaluation.identification import Evaluation
-from torchvq.experiments.runs import sweep_label
+from torchvq.experiments.curves import SIZE, Axis
+from torchvq.experiments.evaluations import DEFAULT, Result, unique_label
 from torchvq.output.escaping import for_terminal
 from torchvq.output.tables import as_markdown
 from torchvq.systems.recipe import Recipe
 
-Result = dict[str, Any]
 # The HParams page shows only the keys that all runs share, so these are always written.
 SETTINGS = ("data", "feature", "width", "model", "codebook", "join", "device", "backend")
-MEASURES = ("accuracy", "top5", "seconds_per_trial")
+MEASURES = ("accuracy", "top5", "eer", "seconds_per_trial")
 LONGEST_RANK_CURVE = 50
 MOST_CONFUSIONS = 20
+CURVES = "curves"
 
 
 @contextmanager
@@ -64,10 +64,14 @@ def write_training(folder: Path, recipe: Recipe, curves: Sequence[LossCurve], se
         _write_stages(writer, "train", seconds, recipe.model.size)
 
 
-def _write_against_size(writer: SummaryWriter, result: Result) -> None:
-    group = f"{tag_prefix(result['data'])}by_codebook_size"
-    writer.add_scalar(f"{group}/accuracy", result["accuracy"], result["codebook"])
-    writer.add_scalar(f"{group}/ms_per_identification", 1000 * result["seconds_per_trial"], result["codebook"])
+def _write_point(writer: SummaryWriter, axis: Axis, result: Result) -> None:
+    group = tag_prefix(result["data"]) + axis.tag
+    step = round(axis.value(result) * axis.steps_per_unit)
+    for key in ("accuracy", "eer"):
+        if result.get(key) is not None:
+            writer.add_scalar(f"{group}/{key}", result[key], step)
+    if axis is SIZE:
+        writer.add_scalar(f"{group}/ms_per_identification", 1000 * result["seconds_per_trial"], step)
 
 
 def _add_picture(writer: SummaryWriter, tag: str, path: Path) -> None:
@@ -75,20 +79,22 @@ def _add_picture(writer: SummaryWriter, tag: str, path: Path) -> None:
     writer._get_file_writer().add_summary(Summary(value=[Summary.Value(tag=tag, image=picture)]))
 
 
-def write_evaluation(folder: Path, result: Result, evaluation: Evaluation) -> None:
+def write_evaluation(folder: Path, result: Result, evaluation: Evaluation | None = None) -> None:
+    """A list of trials has no `evaluation`."""
     with writing(folder, "evaluate") as writer:
         _write_hparams(writer, result)
-        _write_against_size(writer, result)
+        _write_point(writer, SIZE, result)
         _write_stages(writer, "evaluate", result["seconds"], result["codebook"])
-        _write_ranking(writer, result, evaluation)
-        if evaluation.detection.has_both:
-            _write_detection(writer, folder, result, evaluation)
+        if evaluation and result["accuracy"] is not None:
+            _write_ranking(writer, result, evaluation)
+        if result["eer"] is not None:
+            _write_detection(writer, folder, result)
 
 
 def _write_hparams(writer: SummaryWriter, result: Result) -> None:
     """Not by `add_hparams`, whose own event file would be left behind by the next evaluation."""
-    settings = {key: result[key] for key in SETTINGS} | {"data": for_terminal(result["data"])}
-    measures = {f"result/{key}": result[key] for key in MEASURES}
+    settings = {key: result.get(key, 1) for key in SETTINGS} | {"data": for_terminal(result["data"])}
+    measures = {f"result/{key}": result[key] for key in MEASURES if result.get(key) is not None}
     for summary in hparams(settings, measures):
         writer._get_file_writer().add_summary(summary)
     for tag, value in measures.items():
@@ -106,29 +112,23 @@ def _write_ranking(writer: SummaryWriter, result: Result, evaluation: Evaluation
     writer.add_text(f"{prefix}most_confused", table if confusions else "No speaker was confused.")
 
 
-def _write_detection(writer: SummaryWriter, folder: Path, result: Result, evaluation: Evaluation) -> None:
-    from torchvq.experiments import curves  # Training has no use for matplotlib.
-
+def _write_detection(writer: SummaryWriter, folder: Path, result: Result) -> None:
     group = f"{tag_prefix(result['data'])}detection"
     for key in ("eer", "min_dcf"):
         writer.add_scalar(f"{group}/{key}", result[key], result["codebook"])
-    _add_picture(writer, f"{group}/det", curves.draw_det(folder, result, evaluation.detection))
+    _add_picture(writer, f"{group}/det", folder / "det.png")
 
 
-def write_sweep(folder: Path, results: Sequence[Result]) -> None:
-    """One line for each combination of the other swept settings, with codebook size as its step."""
-    groups = defaultdict(list)
-    for result in sorted(results, key=lambda result: result["codebook"]):
-        other_settings = {key: value for key, value in result["swept"].items() if key != "codebook"}
-        groups[sweep_label(other_settings) or "all"].append(result)
-    lines = {label: line for label, line in groups.items() if len(line) > 1}
-    for label, line in lines.items():
-        with writing(folder / "curves" / label, "evaluate") as writer:
-            for result in line:
-                _write_against_size(writer, result)
-    if lines:  # TensorBoard smooths scalars by default, which bends so short a line. Pictures stay true.
-        from torchvq.experiments import curves
+def write_line(parent: Path, others: dict[str, str], axis: Axis, line: Sequence[Result]) -> None:
+    """A run of its own, named by the `others` of its settings, whose step is the setting of `axis`."""
+    with writing(parent / CURVES / (unique_label(others) or "all"), axis.tag) as writer:
+        for result in line:
+            _write_point(writer, axis, result)
 
-        with writing(folder / "curves", "evaluate") as writer:
-            for path in curves.draw_against_size(folder, lines):
-                _add_picture(writer, f"{tag_prefix(results[0]['data'])}by_codebook_size/{path.stem}", path)
+
+def write_pictures(folder: Path, data: str, pictures: dict[str, Path]) -> None:
+    """Those of an evaluation's `folder`. TensorBoard smooths scalars, which bends a short line, but not pictures."""
+    run = folder.parents[1] / CURVES
+    with writing(run if folder.name == DEFAULT else run / folder.name, "pictures") as writer:
+        for tag, path in pictures.items():
+            _add_picture(writer, tag_prefix(data) + tag, path)

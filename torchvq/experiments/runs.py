@@ -140,7 +140,7 @@ def _claim_dated() -> Path:
             continue
 
 
-def find_runs(typed: str | None) -> tuple[Path, list[Run]]:
+def find_runs(typed: str | None, setting: str = "run") -> tuple[Path, list[Run]]:
     """The folder named, or the latest finished one, and its runs: itself, or those of its sweep."""
     folder = Path(os.path.expanduser(typed)) if typed else _latest_finished()
     if Run(folder).finished:
@@ -150,7 +150,7 @@ def find_runs(typed: str | None) -> tuple[Path, list[Run]]:
             return folder, [Run(folder / name) for name in json.loads(text)["runs"]]
     if stopped := _finished_runs(folder):
         return folder, stopped
-    raise TorchVQError(f"run={typed} holds no finished run: name a folder that training wrote")
+    raise TorchVQError(f"{setting}={typed} holds no finished run: name a folder that training wrote")
 
 
 def _latest_finished() -> Path:

@@ -12,12 +12,14 @@ from torchvq.core.timing import Stopwatch
 from torchvq.corpora import DataSettings
 from torchvq.corpora.corpus import Corpus, Recording
 from torchvq.experiments import board
-from torchvq.experiments.evaluate import EvaluateSettings, evaluate_run
+from torchvq.experiments.evaluate_settings import EvaluateSettings
 from torchvq.experiments.jobs import Job, Jobs, Objective
 from torchvq.experiments.progress import progress_of_share
+from torchvq.experiments.protocols import evaluate_run
 from torchvq.experiments.runs import Run, write_json
 from torchvq.experiments.schema import Config, recipe_of, settings_of
 from torchvq.experiments.settings import CommonSettings
+from torchvq.experiments.table import system_of
 from torchvq.features.extraction import Extractor
 from torchvq.gallery import store
 from torchvq.gallery.contents import Contents
@@ -96,7 +98,10 @@ class Training:
             return None
         run = self.group.once(lambda: Run(folder))  # Rank 0's folder.
         testing = EvaluateSettings(device=settings.device, backend=settings.backend, cache=settings.cache)
-        value = evaluate_run(run, testing, self.group)[settings.objective]
+        evaluated = evaluate_run(run, testing, self.group)
+        if self.group.rank == 0:
+            evaluated.make_latest()
+        value = evaluated.metrics[settings.objective]
         if value is None:
             raise TorchVQError(f"objective={settings.objective} needs impostor trials: train on more speakers")
         return float(value)
@@ -134,7 +139,7 @@ class Training:
     def _summary(self, speakers: int) -> str:
         compute = self.system.compute
         details = [
-            "{feature}, {model} {width} x {codebook}".format(**self.system.recipe.summary()),
+            system_of(self.system.recipe.summary()),
             f"{compute.kernels.name} on {compute.device}",
         ]
         if self.group.count > 1:

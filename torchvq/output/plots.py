@@ -4,6 +4,7 @@ import textwrap
 import warnings
 from pathlib import Path
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -11,6 +12,7 @@ from torchvq.output.escaping import for_plot
 
 TITLE_CHARACTERS_PER_INCH = 9
 DOTS_PER_INCH = 130
+TRUETYPE = 42  # Publishers refuse the Type 3 fonts that matplotlib embeds by default.
 
 
 def new_axes(title: str, x_label: str, y_label: str, inches: tuple[float, float] = (8.5, 4.5)) -> Axes:
@@ -32,3 +34,10 @@ def save(axes: Axes, path: Path) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # A path in another script still gives a plot.
         axes.figure.savefig(path, dpi=DOTS_PER_INCH)
+
+
+def save_with_pdf(axes: Axes, path: Path) -> None:
+    """And the same beside it, for print."""
+    save(axes, path)
+    with rc_context({"pdf.fonttype": TRUETYPE}):
+        save(axes, path.with_suffix(".pdf"))

@@ -1,0 +1,2 @@
+# Only what lies from degrade.low to degrade.high.
+name: band

@@ -1,0 +1,2 @@
+# White noise, or that of degrade.folder, at degrade.snr.
+name: noise

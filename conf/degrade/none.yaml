@@ -1,0 +1,2 @@
+# The recordings as they are.
+name: none

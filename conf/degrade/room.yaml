@@ -1,0 +1,2 @@
+# Reverberation that lasts degrade.rt60.
+name: room

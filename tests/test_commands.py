@@ -42,7 +42,7 @@ def people(tmp_path_factory):
 @pytest.fixture(scope="module")
 def voices(people, tmp_path_factory):
     """Shared: tests that change it take a copy."""
-    Gallery(path := tmp_path_factory.mktemp("gallery") / "voices.safetensors").enroll(people)
+    Gallery(path := tmp_path_factory.mktemp("gallery") / "voices.db").enroll(people)
     return path
 
 
@@ -81,7 +81,7 @@ def test_a_training_run_is_a_gallery(command, people, clips):
     (answer,) = json_lines(command("identify", "run/", clips[1], "--json").succeeded())
     assert answer["candidates"][0]["speaker"] == NAMES[1]
     command("enroll", "run", record("new.wav", 9, 0), "--speaker=new").succeeded()
-    assert len(Gallery("run/gallery.safetensors").list()) == len(NAMES) + 1
+    assert len(Gallery("run/gallery.db").list()) == len(NAMES) + 1
 
 
 def test_identify_goes_on_past_an_unusable_file_in_every_form(command, voices, clips):
@@ -136,7 +136,7 @@ MISTAKES = [
     ("enroll corpus voices", "corpus: is a folder"),
     ("enroll new/ corpus/enroll", "new/: is a folder"),
     ("enroll a.wav/new corpus/enroll", "a.wav/new: cannot be read"),
-    (f"enroll {'n' * 252} corpus/enroll", "cannot be changed"),
+    (f"enroll {'n' * 252} corpus/enroll", "could not be written"),
     ("enroll voices a.wav", "--speaker NAME"),
     ("enroll voices corpus/enroll/al", "--speaker NAME"),
     ("enroll voices corpus", "give corpus/enroll"),
@@ -159,7 +159,7 @@ def test_a_mistake_gets_one_clear_line_and_changes_nothing(command, voices, type
         record(path, 0, 0, 1)
     command(*typed.split()).refused(words)
     assert Path("voices").read_bytes() == voices.read_bytes()
-    assert {name for name in os.listdir() if name != ".voices.lock"} == {"a.wav", "corpus", "voices"}
+    assert set(os.listdir()) == {"a.wav", "corpus", "voices"}
 
 
 def test_a_timeline_names_turns_a_stranger_and_no_silence(command, voices):

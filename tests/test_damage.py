@@ -77,7 +77,7 @@ def test_a_damaged_table_trains_or_is_refused_in_one_line(command, table):
             assert finished.out.startswith(("Trained 1 ", "Trained 2 "))
 
 
-@pytest.mark.parametrize("name", ["gallery.safetensors", "config.yaml", "split.json"])
+@pytest.mark.parametrize("name", ["gallery.db", "config.yaml", "split.json"])
 def test_a_damaged_run_gives_the_same_answers_or_one_line(command, name):
     record_speakers("voices", ["al", "bo"], range(3))
     command("train", "data=folder", "data.root=voices", "codebook=8", "run=run").succeeded()

@@ -64,7 +64,7 @@ def test_strangers_are_held_out_and_counted_at_the_chosen_rate(command, recipe):
     assert metrics["strangers_named"] == 1 and metrics["named_right"] == metrics["accuracy"] > 0.7
     assert "strangers named" in table and max(map(len, table.splitlines())) < 100
     assert EventAccumulator("run").Reload().Images("synthetic_detection/det") and Path("run/det.png").exists()
-    assert len(Gallery("run/gallery.safetensors").list()) == 8
+    assert len(Gallery("run/gallery.db").list()) == 8
     command("evaluate", "run=run", "strangers=8").refused("strangers=8", "0 to 7")
     command("evaluate", "run=run", "false_accept=0").refused("false_accept=0")
 

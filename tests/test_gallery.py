@@ -188,7 +188,7 @@ MISTAKES = {
     "rate=nan is out of range": lambda g: g.identify(voice(0), rate=math.nan),
     "not tuple": lambda g: g.identify((voice(0), RATE)),
     "not NoneType": lambda g: g.identify_all(None),
-    "not bytes": lambda g: g.enroll(b"RIFF", "al"),
+    "not audio in a known format": lambda g: g.enroll(b"RIFF", "al"),
     "is not audio": lambda g: g.identify(voice(0)[None, None], rate=RATE),
     "'' is not a path": lambda g: g.enroll("", "al"),
     "'a\\x00' is not a path": lambda g: g.identify("a\0"),

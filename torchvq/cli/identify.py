@@ -34,7 +34,10 @@ def run(options: Namespace) -> int:
     records: list[Record] = []
     unusable: list[UnusableAudio] = []
     with files_bar("identifying") as advance:
-        for answer in gallery.identify_all(options.paths, top=options.top, channel=options.channel, progress=advance):
+        answers = gallery.identify_all(
+            options.paths, top=options.top, channel=options.channel, track=options.track, progress=advance
+        )
+        for answer in answers:
             if isinstance(answer, UnusableAudio):
                 unusable.append(answer)
             if streaming:
@@ -78,6 +81,6 @@ COMMAND = Command(
     summary="say who speaks in files and folders",
     add_arguments=add_arguments,
     run=run,
-    examples=["voices.safetensors message.opus", "voices.safetensors calls/ *.wav --top 5 --json"],
+    examples=["voices.db message.opus", "voices.db calls/ *.wav --top 5 --json"],
     details="The exit status is 1 if some file could not be used.",
 )

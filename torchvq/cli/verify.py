@@ -20,7 +20,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    answer = flags.open_gallery(options).verify(options.name, options.path, channel=options.channel)
+    gallery = flags.open_gallery(options)
+    answer = gallery.verify(options.name, options.path, channel=options.channel, track=options.track)
     if answer.match:
         verdict = "match"
     elif answer.score >= answer.threshold:
@@ -40,6 +41,6 @@ COMMAND = Command(
     summary="check one claimed name",
     add_arguments=add_arguments,
     run=run,
-    examples=["voices.safetensors Ada message.opus"],
+    examples=["voices.db Ada message.opus"],
     details="Exit status: 0 match, 1 no match, 2 error.",
 )

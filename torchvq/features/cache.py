@@ -1,22 +1,26 @@
 """Features kept between runs, under keys that cover everything they depend on."""
 
 import hashlib
+import logging
 import os
 import shutil
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from torchvq.core import tensor_file
 
 SUFFIX = ".features"
+SCRATCH = f".*{SUFFIX}.partial-*"
+# The tensor by which an entry says which recordings it holds.
+DIGESTS = "digests"
 # What every feature stands on, under the package.
 FEATURE_CODE = ("audio/*.py", "features/**/*.py", "kernels/**/*.py", "core/ragged.py", "corpora/synthetic.py")
 LIBRARIES = ("av", "numpy", "soundfile", "soxr", "torch", "torchaudio")
@@ -32,6 +36,46 @@ def _code_fingerprint(classes: tuple[type, ...]) -> bytes:
     files += [Path(file) for kind in classes if (file := getattr(sys.modules[kind.__module__], "__file__", None))]
     versions = [version(name).encode() for name in LIBRARIES]
     return hashlib.sha256(b"\0".join([*versions, *map(Path.read_bytes, files)])).digest()
+
+
+def folder_named(typed: str | None) -> Path:
+    """By default `torchvq` in the user's cache folder."""
+    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torchvq")
+    return Path(os.path.expanduser(typed or usual))
+
+
+def empty(folder: Path) -> None:
+    """Delete every entry, and nothing else in the folder."""
+    _delete(folder, _entries(folder))
+
+
+def purge(folder: Path, digests: Collection[int]) -> None:
+    """Delete the entries that hold one of these recordings."""
+    _delete(folder, [entry for entry in _entries(folder) if _holds_any(entry, set(digests))])
+
+
+def _entries(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return list(folder.glob("*" + SUFFIX))
+    return []
+
+
+def _holds_any(entry: Path, digests: set[int]) -> bool:
+    with suppress(OSError, ValueError, SafetensorError), safe_open(entry, "pt", backend="pread") as file:
+        return not digests.isdisjoint(file.get_tensor(DIGESTS).tolist())
+    return False
+
+
+def _delete(folder: Path, entries: list[Path]) -> None:
+    """With whatever killed writers left, as nothing tells whose voices that holds."""
+    try:
+        for entry in entries:
+            entry.unlink(missing_ok=True)
+        for scratch in folder.glob(SCRATCH):
+            shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        message = "%s: features of the removed speech are still cached (%s); delete the %s files there"
+        logging.getLogger(__name__).warning(message, folder, error.strerror, SUFFIX)
 
 
 class FeatureCache:
@@ -68,6 +112,6 @@ class FeatureCache:
                 used += status.st_size
                 if used > self.limit:
                     path.unlink()
-            for scratch in self.folder.glob(f".*{SUFFIX}.partial-*"):
+            for scratch in self.folder.glob(SCRATCH):
                 if scratch.stat().st_mtime < time.time() - ABANDONED_SECONDS:
                     shutil.rmtree(scratch)

@@ -17,7 +17,7 @@ from torchvq.core.ragged import Ragged, offsets_of, spans
 from torchvq.core.tensor_file import prefixed, section
 from torchvq.core.threads import parallel_map
 from torchvq.core.timing import Stopwatch
-from torchvq.features.cache import FeatureCache
+from torchvq.features.cache import DIGESTS, FeatureCache
 from torchvq.features.streams import Features
 from torchvq.kernels import Compute
 
@@ -155,7 +155,7 @@ def _fingerprint(source: Source) -> bytes:
 
 def _as_entry(batch: Extracted) -> tuple[dict[str, Tensor], dict]:
     streams = batch.features.streams
-    tensors = {"seconds": batch.features.seconds, "digests": batch.digests}
+    tensors = {"seconds": batch.features.seconds, DIGESTS: batch.digests}
     tensors |= prefixed("rows/", {name: stream.rows for name, stream in streams.items()})
     tensors |= prefixed("offsets/", {name: stream.offsets.clone() for name, stream in streams.items()})
     return tensors, {"causes": batch.causes}
@@ -164,4 +164,4 @@ def _as_entry(batch: Extracted) -> tuple[dict[str, Tensor], dict]:
 def _from_entry(tensors: dict[str, Tensor], notes: dict, device: torch.device) -> Extracted:
     offsets = section(tensors, "offsets/")
     streams = {name: Ragged(rows, offsets[name]) for name, rows in section(tensors, "rows/").items()}
-    return Extracted(Features.of(streams, tensors["seconds"]).to(device), tensors["digests"], notes["causes"])
+    return Extracted(Features.of(streams, tensors["seconds"]).to(device), tensors[DIGESTS], notes["causes"])

@@ -1,4 +1,4 @@
-"""The contents of a gallery, as one immutable value."""
+"""A whole gallery in memory, as training makes it and evaluation reads it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 from torchvq.systems.base import Change, Enrolled, Scorer, System
 from torchvq.systems.calibration import FALSE_ACCEPT
-from torchvq.systems.enrollment import EnrollmentFeatures, enroll_each, train
+from torchvq.systems.enrollment import EnrollmentFeatures, revise, train
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,33 +28,15 @@ class Contents:
     def scorer(self) -> Scorer:
         return self.system.scorer(self.enrolled)
 
-    def extended(self, new: EnrollmentFeatures) -> Contents:
-        """With more speakers, or more recordings of known ones."""
-        return self._changed(EnrollmentFeatures.merge([self.speakers, new], self.system), set(new.names), False)
-
     def without(self, names: Collection[str]) -> Contents:
-        return self._changed(self.speakers.filter([name not in names for name in self.speakers.owners]), names, True)
-
-    def _changed(self, speakers: EnrollmentFeatures, touched: Collection[str], forgets: bool) -> Contents:
-        if not speakers.names:
-            return replace(self, speakers=speakers, enrolled=Enrolled({}, {}, speakers.features.select))
-        before, after = (side.select(_places(side.names, touched)) for side in (self.speakers, speakers))
-        change = Change(before.features, after.features, forgets)
-        revised = self.names and self.system.revise(self.enrolled.shared, self.enrolled.calibration, change)
-        if not revised:
+        """As if they had never been enrolled. Somebody must stay."""
+        leaving = torch.tensor([name in names for name in self.names])
+        speakers = self.speakers.select((~leaving).nonzero()[:, 0])
+        gone = self.speakers.features.select(leaving.nonzero()[:, 0])
+        change = Change(gone, gone.select(slice(0, 0)), forgets=True)
+        revised = revise(self.system, self.enrolled.shared, self.enrolled.calibration, change)
+        if revised is None:
             return replace(self, speakers=speakers, enrolled=train(self.system, speakers))
-        shared, calibration = revised
-        stacked = self.enrolled.stacked
-        if after.names:
-            fresh = enroll_each(self.system, after.features, shared)
-            stacked = {name: torch.cat([rows, fresh[name]]) for name, rows in stacked.items()}
-        places = {name: place for place, name in enumerate([*self.names, *after.names])}  # A new model wins.
-        order = torch.tensor([places[name] for name in speakers.names])
-        stacked = {name: rows[order] for name, rows in stacked.items()}
-        return replace(
-            self, speakers=speakers, enrolled=Enrolled(stacked, shared, speakers.features.select, calibration)
-        )
-
-
-def _places(names: list[str], wanted: Collection[str]) -> torch.Tensor:
-    return torch.tensor([place for place, name in enumerate(names) if name in wanted], dtype=torch.int64)
+        stacked = {name: rows[~leaving] for name, rows in self.enrolled.stacked.items()}
+        enrolled = replace(revised, stacked=stacked, features_of=speakers.features.select)
+        return replace(self, speakers=speakers, enrolled=enrolled)

@@ -1,6 +1,6 @@
 """What a gallery answers. A score is in standard deviations above the best that a stranger usually gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torchvq.core.errors import UnusableAudio
 
@@ -19,6 +19,24 @@ class Speaker:
 
 
 @dataclass(frozen=True)
+class EnrolledRecording:
+    speaker: str
+    id: str  # From its audio, so it never changes.
+    file: str  # Without its folders. Empty if it was enrolled in format version 2.
+    start: float  # Seconds into the file.
+    end: float | None  # None for the file's end.
+    seconds: float  # Of speech heard.
+
+
+@dataclass(frozen=True)
+class Misfiled:
+    """A recording that does not sound like the rest of its speaker's."""
+
+    recording: EnrolledRecording
+    sounds_like: str | None  # Another speaker, or None for nobody enrolled.
+
+
+@dataclass(frozen=True)
 class Enrollment:
     speakers: list[Speaker]  # Those whom the call named, as they now stand.
     added: int  # Recordings that were new.
@@ -26,6 +44,8 @@ class Enrollment:
     skipped: list[UnusableAudio]
     left_out: list[str]  # Speakers with no usable recording.
     alike: list[tuple[str, str]]  # Pairs of names that sound like one person.
+    misfiled: list[Misfiled] = field(default_factory=list)
+    kept_apart: list[tuple[str, str]] = field(default_factory=list)  # Labels that were taken, and the names they got.
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,47 @@
 
 from dataclasses import replace
 
+from safetensors import SafetensorError
+
+from torchvq.core import tensor_file
 from torchvq.core.ragged import Ragged
 from torchvq.core.tensor_file import section
 from torchvq.features.streams import FRAMES, Features
 from torchvq.gallery.contents import Contents
+from torchvq.gallery.database import damaged, in_turn
+from torchvq.gallery.file import GalleryFile, foreign, unsupported
 from torchvq.kernels import Compute
 from torchvq.models.base import Tensors
 from torchvq.systems.base import Enrolled
 from torchvq.systems.enrollment import EnrollmentFeatures, train
 from torchvq.systems.recipe import Recipe
 
+FORMAT = "torchvq-gallery"
+VERSION = "2"
 # The one set of models that a gallery of the papers' features has.
 MODELS = "whole"
 
 
-def convert(tensors: Tensors, notes: dict, compute: Compute) -> Contents:
+def read(file: GalleryFile, compute: Compute) -> Contents:
+    try:
+        with in_turn():  # It may have been converted just now.
+            labels = tensor_file.labels(file.path)
+    except (OSError, SafetensorError, ValueError):
+        labels = {}
+    version = labels.get("version", "")
+    if labels.get("format") != FORMAT or not version.isdecimal():
+        raise foreign(file.name)
+    if version != VERSION:
+        raise unsupported(file.name, version)
+    try:
+        with in_turn():
+            tensors, notes = tensor_file.read(file.path)
+        return _convert(tensors, notes, compute)
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise damaged(file.name, error) from None
+
+
+def _convert(tensors: Tensors, notes: dict, compute: Compute) -> Contents:
     """Models of the papers' features are taken as they are. Wideband ones are trained anew from the kept frames."""
     stored = notes["recipe"]
     name = "classic" if stored["feature"]["name"] == "wideband" else "paper"

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchvq.audio.sources import AudioFile, Excerpts, Source
 from torchvq.core.errors import UnusableAudio
 from torchvq.core.ragged import offsets_of, spans
 from torchvq.core.workers import ALONE, Workers
@@ -18,7 +21,7 @@ from torchvq.features.extraction import Extracted, Extractor, plan_batches
 from torchvq.features.streams import Features
 from torchvq.kernels.reference import workspace
 from torchvq.models.base import Tensors
-from torchvq.systems.base import Enrolled, System
+from torchvq.systems.base import Change, Enrolled, System
 
 # Told of each trained batch: its number of speakers, and their (S,) losses at every step.
 Observer = Callable[[int, list[Tensor]], object]
@@ -26,6 +29,22 @@ Observer = Callable[[int, list[Tensor]], object]
 SLACK = 4
 # The fewest values that a batch of speakers may hold while it is trained.
 LEAST_BATCH = 1 << 22
+
+
+class Origin(NamedTuple):
+    """Where a recording came from: a file's name without its folders, and seconds into it."""
+
+    file: str = ""
+    start: float = 0.0
+    end: float | None = None
+
+    @staticmethod
+    def of(source: Source) -> Origin:
+        if isinstance(source, AudioFile):
+            return Origin(source.path.name, source.start, source.end)
+        if isinstance(source, Excerpts):  # From the start of the first to the end of the last.
+            return Origin(Origin.of(source.whole).file, source.spans[0][0], source.spans[-1][1])
+        return Origin(os.path.basename(str(source)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +57,7 @@ class EnrollmentFeatures:
     names: list[str]
     features: Features  # On the CPU, one group for each speaker.
     digests: Tensor  # (R,), of each recording's decoded audio
+    origins: dict[tuple[str, int], Origin] = field(default_factory=dict)  # By speaker and digest, where known.
 
     @staticmethod
     def arrange(speakers: Sequence[str], recordings: Features, digests: Tensor) -> EnrollmentFeatures:
@@ -58,17 +78,29 @@ class EnrollmentFeatures:
         return EnrollmentFeatures.arrange([speakers[i] for i in usable.tolist()], recordings, batch.digests[usable])
 
     @staticmethod
-    def merge(parts: Sequence[EnrollmentFeatures], system: System) -> EnrollmentFeatures:
-        """All their recordings, bounded as `system` keeps them."""
+    def join(parts: Sequence[EnrollmentFeatures]) -> EnrollmentFeatures:
+        """All their recordings. Of one that a speaker has twice, the first counts."""
         speakers = [name for part in parts for name in part.owners]
         recordings = Features.concatenate([part.features for part in parts])
-        merged = EnrollmentFeatures.arrange(speakers, recordings, torch.cat([part.digests for part in parts]))
-        return replace(merged, features=system.keep(merged.features))
+        joined = EnrollmentFeatures.arrange(speakers, recordings, torch.cat([part.digests for part in parts]))
+        origins = {entry: origin for part in reversed(parts) for entry, origin in part.origins.items()}
+        return replace(joined, origins=origins)
+
+    @staticmethod
+    def merge(parts: Sequence[EnrollmentFeatures], system: System) -> EnrollmentFeatures:
+        """All their recordings, bounded as `system` keeps them."""
+        joined = EnrollmentFeatures.join(parts)
+        return replace(joined, features=system.keep(joined.features))
 
     @property
     def owners(self) -> list[str]:
         """The name on each recording."""
         return [self.names[owner] for owner in self.features.by_group(self.digests).owners.tolist()]
+
+    @property
+    def entries(self) -> list[tuple[str, int]]:
+        """The name and the digest of each recording."""
+        return list(zip(self.owners, self.digests.tolist()))
 
     def apart(self, system: System) -> EnrollmentFeatures:
         """Each recording as `system` would keep it alone, so that their order decides nothing."""
@@ -77,13 +109,21 @@ class EnrollmentFeatures:
 
     def select(self, speakers: Tensor) -> EnrollmentFeatures:
         digests = self.features.by_group(self.digests).select(speakers).rows
-        return EnrollmentFeatures([self.names[i] for i in speakers.tolist()], self.features.select(speakers), digests)
+        names = [self.names[i] for i in speakers.tolist()]
+        return EnrollmentFeatures(names, self.features.select(speakers), digests, self.origins)
 
     def filter(self, keep: Sequence[bool]) -> EnrollmentFeatures:
         """Some of the recordings. A speaker who is left with none goes too."""
         which = torch.tensor(keep, dtype=torch.bool).nonzero()[:, 0]
         speakers = [name for name, wanted in zip(self.owners, keep) if wanted]
-        return EnrollmentFeatures.arrange(speakers, self.features.recordings(which), self.digests[which])
+        left = EnrollmentFeatures.arrange(speakers, self.features.recordings(which), self.digests[which])
+        return replace(left, origins=self.origins)
+
+    def given_to(self, speakers: Sequence[str]) -> EnrollmentFeatures:
+        """With these names on its recordings. Not bounded anew."""
+        moves = zip(speakers, self.entries)
+        origins = {(name, digest): self.origins.get((owner, digest), Origin()) for name, (owner, digest) in moves}
+        return replace(EnrollmentFeatures.arrange(speakers, self.features, self.digests), origins=origins)
 
     def shared_recordings(self) -> set[tuple[str, str]]:
         """Pairs of speakers who were given the very same recording."""
@@ -109,8 +149,10 @@ def read_speakers(
             sources = [recording.source for recording in batch]
             heard = extractor(sources)
             errors += heard.errors(sources)
-            own = EnrollmentFeatures.of([recording.speaker for recording in batch], heard)
-            parts.append(own.apart(system))
+            names = [recording.speaker for recording in batch]
+            own = EnrollmentFeatures.of(names, heard).apart(system)
+            origins = zip(zip(names, heard.digests.tolist()), map(Origin.of, sources))
+            parts.append(replace(own, origins=dict(reversed(list(origins)))))
             unbounded_seconds += float(own.features.seconds.sum())
             if unbounded_seconds > SLACK * system.recipe.kept_seconds:
                 parts = [EnrollmentFeatures.merge(parts, system)]
@@ -136,6 +178,16 @@ def train(
     shared = workers.once(lambda: on_cpu(system.fit_shared(features)))
     enrolled = Enrolled(enroll_each(system, features, shared, workers, observe), shared, features.select)
     return replace(enrolled, calibration=on_cpu(system.calibrate(enrolled))) if calibrated else enrolled
+
+
+def revise(system: System, shared: Tensors, calibration: Tensors, change: Change) -> Enrolled | None:
+    """With the rows of `change.after` alone, as the others' stay valid. None if everyone must be trained anew."""
+    revised = system.revise(shared, calibration, change)
+    if revised is None:
+        return None
+    shared, calibration = map(on_cpu, revised)
+    stacked = enroll_each(system, change.after, shared) if len(change.after) else {}
+    return Enrolled(stacked, shared, change.after.select, calibration)
 
 
 def enroll_each(

@@ -12,10 +12,17 @@ DASHED_NAME = "after --, if it starts with a dash"
 
 def add_gallery(parser: ArgumentParser) -> None:
     parser.add_argument("gallery", metavar="GALLERY", help="a gallery file, or a training run's folder")
+    add_module(parser)
+
+
+def add_module(parser: ArgumentParser) -> None:
+    meaning = "import your own module, which holds the gallery's feature, model or encoder"
+    parser.add_argument("--module", action="append", default=[], metavar="NAME", help=meaning)
 
 
 def add_channel(parser: ArgumentParser) -> None:
     parser.add_argument("--channel", type=int, metavar="N", help="use one channel, from 1 (default: mix them)")
+    parser.add_argument("--track", type=int, metavar="N", help="the sound track of a video, from 1")
 
 
 def add_false_accept(parser: ArgumentParser) -> None:
@@ -49,7 +56,10 @@ def add_overrides(parser: ArgumentParser) -> None:
 
 def open_gallery(options: Namespace) -> "Gallery":
     """With those of its settings that the command takes."""
+    from torchvq.core.targets import import_named
     from torchvq.gallery.gallery import Gallery
 
+    for module in getattr(options, "module", ()):
+        import_named(module)
     settings = {key: value for key, value in vars(options).items() if key in GALLERY_SETTINGS}
     return Gallery(options.gallery, **settings)

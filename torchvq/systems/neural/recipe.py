@@ -15,7 +15,7 @@ class NeuralRecipe(Recipe):
     """`feature`, `model` and `kept_seconds` are those of the second opinion."""
 
     encoder: EncoderSettings = field(default_factory=EncoderSettings)
-    vad: VadSettings = field(default_factory=VadSettings)
+    vad: VadSettings = field(default_factory=lambda: VadSettings(margin_seconds=0.25))
     scoring: ScoringSettings = field(default_factory=ScoringSettings)
 
     def build(self, compute: Compute) -> System:

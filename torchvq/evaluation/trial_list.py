@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import csv
 import logging
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,10 +30,12 @@ IS_TARGET = {
     ),
 }
 FORMS = "write '1 a.wav b.wav' or 'a b target' on each line"
+# The form of a list is told from this many lines.
+OPENING_LINES = 1000
 # A title and a header may take this many lines.
 MOST_HEADING_LINES = 5
 # Enough for any float32 to be read back exactly.
-SCORE_DIGITS = 9
+SCORE_FORMAT = ".9g"
 
 Row = tuple[int, list[str]]  # A line's number, and its fields.
 
@@ -49,17 +53,18 @@ class TrialList:
     @staticmethod
     def read(path: Path, root: Path, track: int | None = None) -> TrialList:
         recordings = _Recordings(root, track)
-        rows = _without_heading(path, list(read_fields(path)), recordings)
-        if not rows:
+        rows = read_fields(path)
+        opening = _without_heading(path, list(islice(rows, OPENING_LINES)), recordings)
+        if not opening:
             raise TorchVQError(f"{path}: lists no trials; {FORMS}")
-        labelled = len(rows[0][1]) != 2
-        label_column = _label_column(rows) if labelled else None
+        labelled = len(opening[0][1]) != 2
+        label_column = _label_column(opening) if labelled else None
         first_column = 1 if label_column == 0 else 0
         places: dict[str, int] = {}
         sources: list[AudioFile] = []
         members = []
         labels = []
-        for line, fields in rows:
+        for line, fields in chain(opening, rows):
             if len(fields) != 2 + labelled:
                 raise TorchVQError(f"{path}, line {line}: has {len(fields)} fields; {FORMS}, and quote any spaces")
             if label_column is not None:
@@ -72,15 +77,20 @@ class TrialList:
                     places[name] = len(sources)
                     sources.append(recordings.find(name, f"{path}, line {line}"))
                 members.append(places[name])
-        first, second = torch.tensor(members).view(-1, 2).T.contiguous()
-        return TrialList(list(places), sources, first, second, torch.tensor(labels) if labelled else None)
+        first, second = torch.from_numpy(np.array(members)).view(-1, 2).T.contiguous()
+        is_target = torch.from_numpy(np.array(labels)) if labelled else None
+        return TrialList(list(places), sources, first, second, is_target)
 
     def write_scores(self, file: TextIO, scores: Tensor) -> None:
         """`a b score`, in the list's order."""
-        names = self.names
+        names = list(map(_quoted, self.names))
         pairs = zip(self.first.tolist(), self.second.tolist(), scores.tolist())
-        rows = ((names[first], names[second], f"{score:.{SCORE_DIGITS}g}") for first, second, score in pairs)
-        csv.writer(file, delimiter=" ", lineterminator="\n").writerows(rows)
+        file.writelines(f"{names[first]} {names[second]} {score:{SCORE_FORMAT}}\n" for first, second, score in pairs)
+
+
+def _quoted(name: str) -> str:
+    """As in CSV, if it holds white space or a quote."""
+    return '"' + name.replace('"', '""') + '"' if re.search(r'[\s"]', name) else name
 
 
 class _Recordings:

@@ -15,9 +15,10 @@ from torchvq.core import limits
 from torchvq.core.errors import TorchVQError
 from torchvq.core.targets import TARGET
 
-# Hydra's grammar rejects or rewrites ordinary paths, so these settings' values are quoted for it.
+# Hydra's grammar rejects or rewrites ordinary paths and text, so these settings' values are quoted for it.
 WRITTEN_PATHS = ("run", "against", "cache.folder")
 READ_PATHS = ("data.root", "trials", "degrade.folder")  # A sweep may list several.
+TEXTS = ("data.pattern", *(f"data.{role}_column" for role in ("path", "speaker", "split", "start", "end")))
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def _read(typed: str, multirun: bool, own_sweeper: bool) -> Setting:
         line = f"{key}={value}"
         if "." not in value:
             raise TorchVQError(f"{typed} does not name a class: write MODULE.CLASS, as in mine.MySettings")
-    if key in WRITTEN_PATHS + READ_PATHS:
+    if key in WRITTEN_PATHS + READ_PATHS + TEXTS:
         target = key
         line = f"{key}={','.join(quoted(path) if path else 'null' for path in _paths(key, value, multirun))}"
     try:

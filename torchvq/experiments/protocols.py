@@ -16,7 +16,7 @@ from torchvq.core.errors import TorchVQError, require_range
 from torchvq.core.files import replacing
 from torchvq.core.timing import Stopwatch
 from torchvq.corpora import DataSettings
-from torchvq.corpora.corpus import Recording, join_trials
+from torchvq.corpora.corpus import Recording, join_trials, on_track
 from torchvq.evaluation.detection import Detection
 from torchvq.evaluation.identification import evaluate
 from torchvq.evaluation.trial_list import TrialList
@@ -29,11 +29,13 @@ from torchvq.experiments.runs import Run, write_json
 from torchvq.features.extraction import Extractor
 from torchvq.gallery import store
 from torchvq.gallery.contents import Contents
+from torchvq.gallery.runs import remember_cache
 from torchvq.output.tables import save_csv
 from torchvq.output.terminal import note
 from torchvq.systems.base import System
 
 SCORE_DECIMALS = 5
+DATA_OF_A_SPLIT = ("join", "channel", "track")
 
 
 def evaluate_run(run: Run, settings: EvaluateSettings, group: ProcessGroup) -> Evaluated:
@@ -44,6 +46,8 @@ def evaluate_run(run: Run, settings: EvaluateSettings, group: ProcessGroup) -> E
     contents = store.read_all(run.gallery, compute)
     if not contents.names:
         raise TorchVQError(f"{run.gallery}: has no speakers left; train again")
+    if group.rank == 0:
+        remember_cache(run.folder, settings.cache.open())
     protocol = (Verifying if settings.trials else Identifying)(run, contents, settings, group)
     metrics = {
         **protocol.measures(),
@@ -214,8 +218,8 @@ def _test_data(run: Run, choices: DataChoices) -> tuple[DataSettings, list[Recor
     """The run's own test files, unless the command names other data. Then all that it does not mark for enrollment."""
     trained = run.read_data()
     if choices.name is None and choices.root is None:
-        changes = {key: value for key, value in choices.typed.items() if key in ("join", "channel")}
-        return replace(trained, **changes), run.read_test_split()
+        changes = {key: value for key, value in choices.typed.items() if key in DATA_OF_A_SPLIT}
+        return replace(trained, **changes), on_track(run.read_test_split(), choices.track)
     given = choices.typed
     given.setdefault("name", trained.name if trained.root else "folder")
     data = DataSettings(**given)

@@ -1,12 +1,10 @@
 """The settings that every experiment has."""
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from torchvq.core.distributed import ProcessGroup
 from torchvq.core.errors import require_range
-from torchvq.features.cache import FeatureCache
+from torchvq.features.cache import FeatureCache, folder_named
 from torchvq.kernels import Compute
 
 GIGABYTE = 10**9
@@ -24,8 +22,7 @@ class CacheSettings:
     def open(self) -> FeatureCache | None:
         if not self.gigabytes:
             return None
-        folder = self.folder or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torchvq")
-        return FeatureCache(Path(os.path.expanduser(folder)), int(self.gigabytes * GIGABYTE))
+        return FeatureCache(folder_named(self.folder), int(self.gigabytes * GIGABYTE))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from torchvq.experiments.table import system_of
 from torchvq.features.extraction import Extractor
 from torchvq.gallery import store
 from torchvq.gallery.contents import Contents
+from torchvq.gallery.runs import remember_cache
 from torchvq.output.escaping import for_terminal
 from torchvq.output.terminal import duration, note
 from torchvq.systems.base import Enrolled
@@ -85,6 +86,7 @@ class Training:
         settled = {"codebook": recipe.model.size, "ubm": recipe.ubm, "data": asdict(self.settings.data)}
         run.write_config(self.config | settled | {"swept": swept})
         run.write_split(corpus)
+        remember_cache(run.folder, self.settings.cache.open())
         seconds = self.stopwatch.seconds
         write_json(run.folder / "training.json", {"seconds": seconds, "skipped": [str(error) for error in skipped]})
         board.write_training(run.folder, recipe, curves, seconds)

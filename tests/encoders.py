@@ -2,6 +2,7 @@
 
 import io
 import struct
+from fractions import Fraction
 from functools import partial
 
 import av
@@ -34,6 +35,47 @@ def with_ffmpeg(format, codec, samples, rate=RATE, video_seconds=0, **options):
         if video:
             for picture in [*np.zeros((video_seconds, 16, 16, 3), np.uint8), None]:
                 container.mux(video.encode(None if picture is None else av.VideoFrame.from_ndarray(picture)))
+    return file.getvalue()
+
+
+def with_tracks(format, codec, tracks, video_seconds=0):
+    """Each track is a list of (start in seconds, samples), so that it may start late or drop out."""
+    file = io.BytesIO()
+    with av.open(file, "w", format) as container:
+        video = container.add_stream("mpeg4", rate=25, width=16, height=16) if video_seconds else None
+        streams = [container.add_stream(codec, rate=RATE, layout="mono") for _ in tracks]
+        packets = []
+        for stream, pieces in zip(streams, tracks):
+            for start, samples in pieces:
+                frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
+                frame.sample_rate, frame.pts, frame.time_base = RATE, 0, Fraction(1, RATE)
+                encoder = av.CodecContext.create(codec, "w")
+                encoder.sample_rate, encoder.layout, encoder.format = RATE, "mono", stream.format
+                for packet in encoder.encode(frame) + encoder.encode(None):
+                    if packet.size:
+                        packet.pts = packet.dts = packet.pts + round(start * RATE)
+                        packet.stream = stream
+                        packets.append(packet)
+        for picture in [*np.zeros((25 * video_seconds, 16, 16, 3), np.uint8), None] if video else []:
+            packets += video.encode(None if picture is None else av.VideoFrame.from_ndarray(picture))
+        container.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base))
+    return file.getvalue()
+
+
+def copied(format, contents, *spans):
+    """The packets within each (start, end) in seconds, one after another and undecoded, as `ffmpeg -c copy` does."""
+    file, shift = io.BytesIO(), 0
+    with av.open(file, "w", format) as target:
+        stream = None
+        for start, end in spans:
+            with av.open(io.BytesIO(contents)) as source:
+                stream = stream or target.add_stream_from_template(source.streams.audio[0])
+                for packet in source.demux():
+                    if packet.size and start <= max(0, packet.pts * packet.time_base) < end:
+                        packet.pts = packet.dts = packet.pts + shift
+                        reached, packet.stream = packet.pts + packet.duration, stream
+                        target.mux(packet)
+            shift = reached + 1000
     return file.getvalue()
 
 

@@ -1,3 +1,4 @@
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,37 @@ def test_librispeech_downloads_only_on_request(tmp_path, monkeypatch):
     assert listing(read("librispeech", tmp_path / "new", download=True).enroll) == [("19", "19-198-0001.flac")]
 
 
+@pytest.mark.parametrize("by", ["torchvq", "another program"])
+def test_an_interrupted_unpack_is_not_taken_for_the_corpus(tmp_path, monkeypatch, by):
+    root, extract = tmp_path / "root", tarfile.TarFile.extract
+
+    def fetch(url, archive, hash_prefix):
+        fetched.append(url)
+        with tarfile.open(archive, "w:gz") as tar:
+            for take in range(10):
+                name = f"LibriSpeech/dev-clean/19/198/19-198-{take:04}.flac"
+                tar.add(record(tmp_path / name, 0, take, 0.3), name)
+
+    def interrupted(tar, member, folder):
+        if member.name.endswith("3.flac"):
+            raise KeyboardInterrupt
+        extract(tar, member, folder)
+
+    fetched = []
+    root.mkdir()
+    monkeypatch.setattr(torchaudio.datasets.librispeech, "download_url_to_file", fetch)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(tarfile.TarFile, "extract", interrupted)
+        if by == "torchvq":
+            read("librispeech", root, download=True)
+        torchaudio.datasets.LIBRISPEECH(root, "dev-clean", download=True)
+    with pytest.raises(TorchVQError, match=r"data\.download=true"):
+        read("librispeech", root)
+    for download in (True, False):
+        assert len(DataSettings("librispeech", str(root), download=download).read().unassigned) == 10
+    assert len(fetched) == 1 and sorted(path.name for path in root.iterdir()) == ["LibriSpeech", "dev-clean.tar.gz"]
+
+
 def test_kaldi_segments(tmp_path):
     record(tmp_path / "audio/a call.wav", 0, 0, subtype="FLOAT")
     folder = tmp_path / "data/all"
@@ -103,8 +135,8 @@ def test_synthetic_voices_repeat_and_differ():
     assert not any(np.allclose(speak(0, 1, 2), speak(*other)) for other in [(1, 1, 2), (0, 2, 2), (0, 1, 3)])
 
 
-def found(root):
-    corpus = DataSettings("folder", str(root)).read()
+def found(root, **settings):
+    corpus = DataSettings("folder", str(root), **settings).read()
     return [(r.speaker, str(r.source.path.relative_to(root))) for r in corpus.enroll + corpus.test + corpus.unassigned]
 
 
@@ -149,6 +181,63 @@ def test_nothing_in_a_folder_is_passed_over_in_silence(tmp_path, caplog, files, 
     touch(tmp_path, *files.split())
     assert {speaker for speaker, _ in found(tmp_path)} == set(speakers.split())
     assert len(caplog.messages) == 1 and note in caplog.text
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "wav/al/video/1.wav wav/bo/video/1.wav",
+        "wav48_silence_trimmed/al/1.flac wav48_silence_trimmed/bo/1.flac txt/al/1.txt",
+        "train/wav/al/1.wav train/wav/bo/1.wav test/wav/al/2.wav",
+        "data/aac/al/1.m4a data/aac/bo/1.m4a",
+        "train/al/1.wav train/bo/1.wav dev/al/2.wav",
+        "train/al/1.wav train/bo/1.wav test/al/monday/2.wav test/al/friday/3.wav",
+        "al/wav/1.wav bo/wav/1.wav",
+    ],
+)
+def test_speakers_are_found_below_a_corpus_root(tmp_path, files):
+    touch(tmp_path, *files.split())
+    assert {speaker for speaker, _ in found(tmp_path)} == {"al", "bo"}
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ("mine/al/1.wav mine/bo/1.wav", "give .*mine"),
+        ("vox/wav/al/1.wav", "give .*vox"),
+        ("wav/al/1.wav flac/al/1.flac", "give one, such as .*flac"),
+        ("dev/wav/al/1.wav test/wav/bo/1.wav", "give one, such as .*dev"),
+        ("dev-clean/19/1/1.flac dev-other/26/1/1.flac", "give one, such as .*dev-clean"),
+        ("AudioWAV/al_1.wav AudioWAV/bo_1.wav", "data.pattern"),
+        ("al_1.wav bo_1.wav", "data.pattern"),
+    ],
+)
+def test_a_root_that_may_be_too_high_names_the_remedy(tmp_path, files, message):
+    touch(tmp_path, *files.split())
+    with pytest.raises(TorchVQError, match=message):
+        found(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "files"),
+    [
+        ("{speaker}_*", "al_1_a.wav sub/bo_2.WAV"),
+        ("*_{speaker}_*.wav", "0_al_1.wav 7_bo_2_3.WAV"),
+        ("{speaker}???", "al01a.wav bo02b.mp3"),
+        ("call (*) {speaker}", "call (1) al.wav|call (2) bo.wav"),
+    ],
+)
+def test_a_pattern_finds_the_speaker_in_a_files_name(tmp_path, caplog, pattern, files):
+    touch(tmp_path, "x.wav", *files.split("|" if "|" in files else " "))
+    assert [speaker for speaker, _ in found(tmp_path, pattern=pattern)] == ["al", "bo"]
+    assert "x.wav: does not fit" in caplog.text
+
+
+@pytest.mark.parametrize(("pattern", "message"), [("*", "once"), ("{speaker}*", "where"), ("{speaker}-*", "al_1.wav")])
+def test_a_faulty_pattern_is_refused(tmp_path, pattern, message):
+    touch(tmp_path, "al_1.wav")
+    with pytest.raises(TorchVQError, match=message):
+        found(tmp_path, pattern=pattern)
 
 
 def read_manifest(folder, text):

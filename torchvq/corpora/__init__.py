@@ -2,6 +2,7 @@
 
 import logging
 import os
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -106,7 +107,8 @@ class DataSettings:
 def note_lookalikes(names: set[str]) -> None:
     spellings: dict[str, str] = {}
     for name in sorted(names):
-        if (first := spellings.setdefault(" ".join(name.casefold().split()), name)) != name:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if (first := spellings.setdefault(plain, name)) != name:
             message = "%r and %r differ only in case or spacing, and are two speakers; spell them alike to join them"
             logging.getLogger(__name__).warning(message, first, name)
 

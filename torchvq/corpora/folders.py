@@ -142,10 +142,11 @@ def named_files(root: Path, pattern: str) -> list[Recording]:
     wildcards = {"*": ".*?", "?": ".", SPEAKER_FIELD: "(.+?)"}
     parts = re.split(r"(\*|\?|\{speaker\})", speaker_name(pattern))
     expression = re.compile("".join(wildcards.get(part, re.escape(part)) for part in parts), re.IGNORECASE)
+    names_suffix = os.path.splitext(pattern)[1].lower() in MEDIA_SUFFIXES
     recordings = []
     unmatched = []
     for path in audio_files(root):
-        if match := expression.fullmatch(speaker_name(path.stem)) or expression.fullmatch(speaker_name(path.name)):
+        if match := expression.fullmatch(speaker_name(path.name if names_suffix else path.stem)):
             recordings.append(Recording(match[1], AudioFile(path)))
         else:
             unmatched.append(str(path))

@@ -17,17 +17,27 @@ from torchvq.core.errors import TorchVQError
 from torchvq.corpora.corpus import Recording, speaker_name
 from torchvq.corpora.folders import MEDIA_SUFFIXES
 from torchvq.corpora.manifest import PATH_HEADINGS, SPEAKER_HEADINGS
-from torchvq.corpora.spans import SPAN_COLUMNS, parse_time, read_spans
-from torchvq.corpora.table import NoHeader, Table, parse_table
-from torchvq.corpora.text import numbered_lines, read_text
+from torchvq.corpora.spans import SPAN_COLUMNS, parse_time, read_spans, with_units_row
+from torchvq.corpora.table import MissingColumns, Table, heading_key, parse_table
+from torchvq.corpora.text import numbered_lines, read_text, split_fields
 
 COLUMNS = {
     "speaker": (*SPEAKER_HEADINGS, "name", "who"),
     "recording": (*PATH_HEADINGS, "path", None, "recordingid", "fileid", "uri"),
     **SPAN_COLUMNS,
 }
-RTTM_LINE = re.compile(r"^[^\S\n]*SPEAKER\s+\S.*?\s\d+[.,]?\d*\s+\d+[.,]?\d*\s+<NA>", re.MULTILINE | re.IGNORECASE)
+# Some writers leave spaces in the recording's name, and people type them in the speaker's. A confidence may follow it.
+RTTM_TURN = re.compile(
+    r"SPEAKER\s+(\S.{0,255}?)\s+\S+\s+(\S+)\s+(\S+)\s+<NA>\s+\S+\s+([^<\s][^<]{0,255}?)(?:\s+[01]\.\d+)?(?:\s+<NA>)*",
+    re.IGNORECASE,
+)
+_RTTM_OTHER_TYPES = "SPKR-INFO SEGMENT NOSCORE NO_RT_METADATA LEXEME NON-LEX NON-SPEECH FILLER EDIT IP CB A/P SU"
+RTTM_OTHER_TYPES = set(_RTTM_OTHER_TYPES.split())
 RTTM_EMPTY = "<na>"
+TIME_LIKE = re.compile(r"[-+]?[.,]?\d[-+\d.,:eE]*")
+TIME_HEADINGS = {heading for headings in SPAN_COLUMNS.values() for heading in headings} - {"from", "to"}
+# Audacity starts the line of a label's range of frequencies with it.
+FREQUENCY_MARK = "\\"
 # What `timeline` calls every stranger.
 STRANGER = "unknown"
 # What tools write for a recording that had no name.
@@ -80,57 +90,57 @@ def _some(names: set[str]) -> str:
 
 def _parse(path: Path, text: str, sources: Sequence[Source]) -> dict[Source, list[Label]]:
     """The labels of each source that has some. The content decides the format."""
-    if RTTM_LINE.search(text):
+    if any(RTTM_TURN.fullmatch(line) for _, line in numbered_lines(text)):
         return _assign(path, list(_rttm(path, text)), sources)
-    if audacity := list(_audacity(path, text)):
-        return _assign(path, [("", label) for label in audacity], sources)
     try:
         table = parse_table(path, text, COLUMNS, required=("speaker", "start"))
-    except NoHeader:
-        raise TorchVQError(
-            f"{path}: holds no labels; give RTTM, Audacity's labels, or a table headed speaker, start and end"
-        ) from None
-    return _of_table(path, table, sources)
+    except MissingColumns as error:
+        if audacity := list(_audacity(path, text)):
+            return _assign(path, [("", label) for label in audacity], sources)
+        if error.found_some:
+            raise
+        kinds = "RTTM, Audacity's labels, or a table headed speaker, start and end"
+        raise TorchVQError(f"{path}: holds no labels; give {kinds}") from None
+    return _of_table(path, with_units_row(table), sources)
 
 
 def _rttm(path: Path, text: str) -> Iterator[tuple[str, Label]]:
-    """`SPEAKER recording channel start duration <NA> <NA> name <NA> <NA>`. Lines of other types say nothing of it."""
+    """`SPEAKER recording channel start duration <NA> <NA> name <NA> <NA>`, among titles and other types of line."""
     for number, line in numbered_lines(text):
         place = f"{path}, line {number}"
-        if line.split()[0].upper() != "SPEAKER":
+        kind = line.split()[0].upper()
+        if kind.startswith(";;") or kind in RTTM_OTHER_TYPES or (kind != "SPEAKER" and RTTM_EMPTY not in line.lower()):
             continue
-        # Some writers leave spaces in the recording's name, and people type them in the speaker's.
-        fields = re.fullmatch(
-            r"\S+\s+(.+?)\s+\S+\s+(\S+)\s+(\S+)\s+<NA>\s+\S+\s+([^<]+?)(\s+<.*)?", line, re.IGNORECASE
-        )
-        if not fields:
+        if not (fields := RTTM_TURN.fullmatch(line)):
             raise TorchVQError(f"{place}: is not RTTM; write SPEAKER RECORDING 1 START DURATION <NA> <NA> NAME")
-        recording, start, duration, name, after = fields.groups()
-        if after and len(after.split()) == 1:  # A confidence may stand between the name and the last field.
-            name = re.sub(r"\s+\d*\.\d+$", "", name)
+        recording, start, duration, name = fields.groups()
         onset = parse_time(place, start).value
         yield recording, Label(speaker_name(name), onset, onset + parse_time(place, duration).value)
 
 
 def _audacity(path: Path, text: str) -> Iterator[Label]:
-    """`start end name`. Any other line is a title if it comes first, and a fault if it comes later."""
+    """`start end name`. Lines with no time at their start are titles if they come first."""
     started = False
-    for number, line in numbered_lines(text):
+    for number, fields in split_fields(path, text):
         place = f"{path}, line {number}"
-        if not (fields := re.fullmatch(r"([\d.,:]*\d)\s+([\d.,:]*\d)(?:\s+(.*))?", line)):
-            if not started and re.search(r"\b(start|begin|onset|offset)", line, re.IGNORECASE):
+        if len(fields) < 3 or " " in fields[0]:  # Typed with spaces among the tabs.
+            fields = " ".join(fields).split(maxsplit=2)
+        if not started and not TIME_LIKE.fullmatch(fields[0]):
+            if not TIME_HEADINGS.isdisjoint(map(heading_key, fields)):
                 return  # The header of a table.
-            if started and not line.startswith("\\"):  # A backslash starts a label's range of frequencies.
-                raise TorchVQError(f"{place}: is not a label; write its start, its end and the speaker")
             continue
         started = True
-        start, end = (parse_time(place, typed).value for typed in fields.group(1, 2))
+        if fields[0] == FREQUENCY_MARK:
+            continue
+        if len(fields) < 2:
+            raise TorchVQError(f"{place}: is not a label; write its start, its end and the speaker")
+        start, end = (parse_time(place, typed).value for typed in fields[:2])
         if end < start:
             raise TorchVQError(f"{place}: ends before it starts; correct the times")
-        if end > start and not fields[3]:
+        if end > start and len(fields) < 3:
             raise TorchVQError(f"{place}: the label is empty; write the speaker's name in it")
         if end > start:  # Otherwise it marks a point.
-            yield Label(speaker_name(fields[3]), start, end)
+            yield Label(speaker_name(" ".join(fields[2:])), start, end)
 
 
 def _of_table(path: Path, table: Table, sources: Sequence[Source]) -> dict[Source, list[Label]]:

@@ -8,7 +8,7 @@ from torchvq.audio import AudioFile
 from torchvq.core.errors import TorchVQError
 from torchvq.corpora.corpus import SIDES, VALIDATION, Corpus, Recording, speaker_name
 from torchvq.corpora.listing import Claims, locate
-from torchvq.corpora.spans import SPAN_COLUMNS, read_spans
+from torchvq.corpora.spans import SPAN_COLUMNS, read_spans, with_units_row
 from torchvq.corpora.table import Row, Table, heading_key, read_table
 
 PATH_HEADINGS = (
@@ -34,7 +34,7 @@ _warn = logging.getLogger(__name__).warning
 
 def read_manifest(path: Path, chosen: Mapping[str, str] = {}, track: int | None = None) -> Corpus:
     """`chosen` gives the heading of some of the `COLUMNS`."""
-    table = read_table(path, COLUMNS, ("path", "speaker"), chosen)
+    table = with_units_row(read_table(path, COLUMNS, ("path", "speaker"), chosen))
     if "split" not in table.headings:
         table = _with_split_by_content(path, table)
     if "speaker" not in chosen:
@@ -68,8 +68,8 @@ def _with_split_by_content(path: Path, table: Table) -> Table:
     """A column that holds only the names of splits is the split, whatever its heading."""
 
     def holds_splits(heading: str) -> bool:
-        values = {row.others[heading].lower() for row in table.rows} - {""}
-        return len(values) > 1 and values <= {*SIDES, *VALIDATION}
+        values = {row.others[heading] for row in table.rows} - {""}
+        return len(values) > 1 and all(heading_key(value) in (*SIDES, *VALIDATION) for value in values)
 
     found = list(filter(holds_splits, table.others))
     if len(found) > 1:
@@ -92,7 +92,8 @@ def _check_label_column(path: Path, table: Table) -> None:
 
 def _sides(path: Path, rows: list[Row]) -> list[str | None]:
     """The side of each row. Validation rows are the test side if there is no other, and else have none."""
-    splits = [row.cells.get("split", "").lower() for row in rows]
+    splits = [row.cells.get("split", "") for row in rows]
+    splits = [heading_key(split) or split for split in splits]
     tested = any(SIDES.get(split) == "test" for split in splits)
     sides = {"": "unassigned", **SIDES, **dict.fromkeys(VALIDATION, None if tested else "test")}
     for row, split in zip(rows, splits):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torchvq.audio import Source, Span
 from torchvq.core.errors import TorchVQError, UnusableAudio
-from torchvq.corpora.table import Row, Table
+from torchvq.corpora.table import RULE, Row, Table, heading_key
 
 SECONDS, MILLISECONDS, SAMPLES = "seconds", "milliseconds", "samples"
 UNITS = {
@@ -49,6 +49,16 @@ class Time(NamedTuple):
     unit: str | None  # If the cell or its heading says.
 
 
+def with_units_row(table: Table) -> Table:
+    """A first row that holds only units, as `s` under `start`, joins the headings."""
+    first = table.rows[0].cells if table.rows else {}
+    units = {column: heading_key(cell.strip("()[]")) for column, cell in first.items() if cell.strip(RULE)}
+    if not (units and units.keys() <= SPAN_COLUMNS.keys() and set(units.values()) <= UNITS.keys()):
+        return table
+    headings = {column: f"{table.headings[column]} ({unit})" for column, unit in units.items()}
+    return Table(table.headings | headings, table.others, table.rows[1:])
+
+
 def parse_time(place: str, typed: str) -> Time:
     """A number with a decimal point or comma, perhaps with a unit, or a clock time."""
     text = "".join(unicodedata.normalize("NFKC", typed).lower().split())
@@ -81,6 +91,8 @@ def read_spans(table: Table, sources: Sequence[Source]) -> list[Span]:
     spans = []
     for row, found, source in zip(table.rows, times, sources):
         seconds = {column: in_seconds(time, source) for column, time in found.items()}
+        if "start" in units and seconds.keys() == {"duration"}:
+            _check_whole(row, seconds["duration"], source)
         start = seconds.get("start", 0.0)
         end = seconds.get("end")
         if end is None and "start" in seconds and "duration" in seconds:
@@ -89,6 +101,13 @@ def read_spans(table: Table, sources: Sequence[Source]) -> list[Span]:
             raise TorchVQError(f"{row.place}: ends at {end:g} s and starts at {start:g} s; give a later end")
         spans.append(Span(start, end))
     return spans
+
+
+def _check_whole(row: Row, duration: float, source: Source) -> None:
+    """Among rows that have a start, one without must mean all of its recording."""
+    with suppress(UnusableAudio):
+        if not math.isclose(duration, source.measure()[0], rel_tol=AGREEMENT, abs_tol=OVERRUN_SECONDS):
+            raise TorchVQError(f"{row.place}: has no start, and its duration is not that of {source}; fill it in")
 
 
 def _rate_of(source: Source) -> int:

@@ -10,6 +10,11 @@ from torchvq.core import limits
 from torchvq.core.errors import TorchVQError
 
 BYTE_ORDER_MARK = "\ufeff"
+# The last is the fence of a list that was copied out of Markdown.
+COMMENT_MARKS = ("#", "// ", "```")
+LINES_TO_JUDGE = 1000
+QUOTED = re.compile(r'"[^"]*"')
+DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d+(\s|$))")
 
 
 def read_text(path: Path) -> str:
@@ -35,9 +40,9 @@ def _contents(path: Path) -> bytes:
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line and its number, without the space around it. Blank lines and `#` comments are passed over."""
+    """Each line and its number, without the space around it. Blank lines and comments are passed over."""
     for number, line in enumerate(text.split("\n"), 1):
-        if (stripped := line.strip()) and not stripped.startswith("#"):
+        if (stripped := line.strip()) and not stripped.startswith(COMMENT_MARKS):
             yield number, stripped
 
 
@@ -50,9 +55,12 @@ def read_fields(path: Path) -> Iterator[tuple[int, list[str]]]:
 
     A separator counts if most lines have it. Quotes keep a field whole, and empty fields are dropped.
     """
-    lines = list(read_lines(path))
-    common = (mark for mark in "\t;," if 2 * sum(mark in line for _, line in lines) > len(lines))
-    separator = next(common, " ")
+    return split_fields(path, read_text(path))
+
+
+def split_fields(path: Path, text: str) -> Iterator[tuple[int, list[str]]]:
+    lines = list(numbered_lines(text))
+    separator = _separator([line for _, line in lines[:LINES_TO_JUDGE]])
     for number, line in lines:
         if '"' not in line:
             cells = line.split(None if separator == " " else separator)
@@ -60,6 +68,13 @@ def read_fields(path: Path) -> Iterator[tuple[int, list[str]]]:
             cells = _quoted_fields(f"{path}, line {number}", line, separator)
         if fields := list(filter(None, map(str.strip, cells))):
             yield number, fields
+
+
+def _separator(lines: list[str]) -> str:
+    """In lines that have spaces too, a comma between digits is a decimal one."""
+    unquoted = [QUOTED.sub("", line) for line in lines]
+    bare = [DECIMAL_COMMA.sub("", line) if " " in line else line for line in unquoted]
+    return next((mark for mark in "\t;," if 2 * sum(mark in line for line in bare) > len(lines)), " ")
 
 
 def _quoted_fields(place: str, line: str, separator: str) -> list[str]:

@@ -79,7 +79,7 @@ def _is_standard_input(audio: object) -> bool:
 
 
 def _is_stream(audio: object) -> bool:
-    return _is_standard_input(audio) or hasattr(audio, "read")
+    return _is_standard_input(audio) or (hasattr(audio, "read") and not isinstance(audio, os.PathLike))
 
 
 def _stream(audio: Any) -> tuple[IO[bytes], str, bool]:

@@ -33,11 +33,13 @@ def pack_models(stacked: Tensors, layout: Layout) -> Iterator[bytes]:
         yield record.tobytes()
 
 
-def unpack_models(packed: Sequence[bytes], layout: Layout) -> Tensors:
-    if not packed:
+def unpack_models(packed: bytearray, layout: Layout, order: Sequence[int]) -> Tensors:
+    """From the speakers' records, end to end, to their rows in this order."""
+    if not order:
         return {}
-    records = np.frombuffer(b"".join(packed), _record(layout))
-    return {name: torch.from_numpy(records[name].copy()) for name, _, _ in layout}
+    records = np.frombuffer(packed, _record(layout))
+    places = np.array(order)
+    return {name: torch.from_numpy(records[name][places]) for name, _, _ in layout}
 
 
 def pack_streams(streams: dict[str, Ragged], layout: Layout) -> Iterator[bytes]:

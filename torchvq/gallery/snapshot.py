@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchvq.core.ragged import offsets_of
@@ -30,12 +32,12 @@ class _FeatureReader:
 
     database: Database
     header: Header
-    ids: Tensor  # (S,)
-    checksums: Tensor  # (S,), of each speaker's recordings
+    ids: NDArray  # (S,)
+    checksums: NDArray  # (S,), of each speaker's recordings
 
     def __call__(self, speakers: Tensor) -> Features:
-        speakers = speakers.cpu()
-        wanted = zip(self.ids[speakers].tolist(), self.checksums[speakers].tolist())
+        places = speakers.numpy(force=True)
+        wanted = zip(self.ids[places].tolist(), self.checksums[places].tolist())
         with self.database.transaction() as connection:
             tables = Tables(connection)
             latest = tables.header()
@@ -94,14 +96,25 @@ class Snapshot:
 
     def _load(self) -> tuple[list[str], Enrolled]:
         if self._loaded is None:
-            shared, calibration = self.learned()
-            rows = self.all_speakers()
-            stacked = packing.unpack_models([row.models for row in rows], self.header.models)
-            ids = torch.tensor([row.id for row in rows])
-            checksums = torch.tensor([row.recordings_checksum for row in rows])
-            reader = _FeatureReader(self.database, self.header, ids, checksums)
-            self._loaded = [decoded(row.name) for row in rows], Enrolled(stacked, shared, reader, calibration)
+            self._loaded = self._read_everyone()
         return self._loaded
+
+    def _read_everyone(self) -> tuple[list[str], Enrolled]:
+        names = list[str]()
+        ids = list[int]()
+        checksums = list[int]()
+        models = bytearray()  # Keeping the rows instead would double the memory, and the time.
+        with self._reading() as tables:
+            shared, calibration = tables.learned(self.header)
+            for row in tables.all_speakers(self.header):
+                names.append(decoded(row.name))
+                ids.append(row.id)
+                checksums.append(row.recordings_checksum)
+                models += row.models
+        order = sorted(range(len(names)), key=names.__getitem__)
+        stacked = packing.unpack_models(models, self.header.models, order)
+        reader = _FeatureReader(self.database, self.header, np.take(ids, order), np.take(checksums, order))
+        return [names[place] for place in order], Enrolled(stacked, shared, reader, calibration)
 
     def learned(self) -> tuple[Tensors, Tensors]:
         """The shared tensors, and the calibration."""
@@ -111,8 +124,7 @@ class Snapshot:
     def all_speakers(self) -> list[SpeakerRow]:
         """In the order of their names."""
         with self._reading() as tables:
-            rows = tables.all_speakers(self.header)
-        return sorted(rows, key=attrgetter("name"))
+            return sorted(tables.all_speakers(self.header), key=attrgetter("name"))
 
     def find(self, names: Iterable[str]) -> dict[str, SpeakerRow]:
         """Those who are enrolled, in the order of their names."""

@@ -6,7 +6,7 @@ import json
 import math
 import sqlite3
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -146,10 +146,13 @@ class Tables:
         self.connection.execute("INSERT INTO learned (tensors) VALUES (?)", (packed,))
         return crc32(packed)
 
-    def all_speakers(self, header: Header) -> list[SpeakerRow]:
-        rows = list(map(SpeakerRow._make, self.connection.execute(f"SELECT {SPEAKER_COLUMNS} FROM speakers")))
-        _require(total_checksum(rows) == header.speakers_checksum, "the speakers")
-        return rows
+    def all_speakers(self, header: Header) -> Iterator[SpeakerRow]:
+        """In no order. They are known to be sound only once the last is read."""
+        checksum = 0
+        for row in map(SpeakerRow._make, self.connection.execute(f"SELECT {SPEAKER_COLUMNS} FROM speakers")):
+            checksum += row.checksum()
+            yield row
+        _require(checksum == header.speakers_checksum, "the speakers")
 
     def spelled_like(self, name: str) -> list[SpeakerRow]:
         return self._speakers("spelling = ?", _spelling(name))

@@ -97,12 +97,7 @@ def enroll_and_identify(voices, probe):
     return gallery.identify(probe), list(gallery.identify_all([probe]))
 
 
-LAZY = pytest.mark.xfail(reason="identify_all selects a batch's features outside isolated()")
-
-
-@pytest.mark.parametrize(
-    "caller", ["autocast", pytest.param("default device", marks=LAZY), "default dtype", "medium precision"]
-)
+@pytest.mark.parametrize("caller", ["autocast", "default device", "default dtype", "medium precision"])
 def test_a_callers_settings_change_no_answer_of_a_gallery(enrolled, caller):
     voices, probe, expected = enrolled
     with CALLERS[caller]():

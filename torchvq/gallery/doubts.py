@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchvq.gallery.results import EnrolledRecording, Misfiled
 from torchvq.gallery.snapshot import Snapshot
-from torchvq.systems.enrollment import EnrollmentFeatures
+from torchvq.systems.enrollment import EnrollmentFeatures, Origin
 
 # Voices are compared with everyone's. Past this many speakers that is done only on request, so that the cost of a
 # change stops growing.
@@ -52,7 +52,7 @@ def misfiled(snapshot: Snapshot, speakers: Collection[str]) -> list[Misfiled]:
 def described(speakers: EnrollmentFeatures) -> list[EnrolledRecording]:
     """Their recordings, in the order that the system has them."""
     return [
-        EnrolledRecording(name, _recording_id(digest), *speakers.origins[name, digest], seconds)
+        EnrolledRecording(name, _recording_id(digest), *speakers.origins.get((name, digest), Origin()), seconds)
         for (name, digest), seconds in zip(speakers.entries, speakers.features.seconds.tolist())
     ]
 

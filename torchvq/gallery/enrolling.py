@@ -1,7 +1,7 @@
 """The verb that adds speakers and recordings."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,17 +11,21 @@ from torchvq.corpora import note_lookalikes
 from torchvq.corpora.corpus import Recording
 from torchvq.features.extraction import Extractor
 from torchvq.gallery import anonymous, doubts, inputs, updates
-from torchvq.gallery.base import GalleryBase, Progress
+from torchvq.gallery.base import Progress
 from torchvq.gallery.choices import require_encoder
 from torchvq.gallery.contents import Contents
 from torchvq.gallery.inputs import Audio
-from torchvq.gallery.results import Enrollment, Speaker
+from torchvq.gallery.queries import Queries
+from torchvq.gallery.results import Enrollment, Identification, Misfiled, Speaker
 from torchvq.gallery.snapshot import Snapshot
 from torchvq.gallery.updates import Update
 from torchvq.systems.base import System
 from torchvq.systems.calibration import FALSE_ACCEPT
-from torchvq.systems.enrollment import EnrollmentFeatures, read_speakers, train
+from torchvq.systems.enrollment import EnrollmentFeatures, Origin, read_speakers, train
 from torchvq.systems.recipe import Recipe
+
+# For a speaker's name and a recording that would not be given that name: the name that it would get, if any.
+Unrecognised = dict[tuple[str, Origin], str | None]
 
 
 @dataclass
@@ -50,7 +54,7 @@ class _Intake:
             self.progress(count, len(self.recordings))
 
 
-class Enrolling(GalleryBase):
+class Enrolling(Queries):
     @isolated()
     def enroll(
         self,
@@ -68,6 +72,7 @@ class Enrolling(GalleryBase):
         With `labels`, a file that says who speaks when, each label is a speaker, and `speaker` picks one.
         """
         intake = _Intake(inputs.labelled(audio, speaker, rate, track, labels), channel, progress)
+        unrecognised = self._unrecognised(intake) if labels is not None else {}
         filed: list[_Filing] = []
 
         def plan(snapshot: Snapshot | None) -> Update | None:
@@ -86,7 +91,26 @@ class Enrolling(GalleryBase):
         self._store.change(plan)
         if filed[-1].known is None:
             self._choices.note_missing_encoder()
-        return self._store.ask(partial(_report, intake, filed[-1]))
+        return self._store.ask(partial(_report, intake, filed[-1], unrecognised))
+
+    def _unrecognised(self, intake: _Intake) -> Unrecognised:
+        """A label such as `Guest` may be enrolled already, and mean another person this time."""
+
+        def known(snapshot: Snapshot) -> Collection[str]:
+            names = {recording.speaker for recording in intake.recordings}
+            named = [name for name in names if not anonymous.ANONYMOUS.fullmatch(name)]
+            return snapshot.find(named) if doubts.is_small(snapshot) else ()
+
+        names = self._store.ask(known) if self._store.latest() else ()
+        joining = [recording for recording in intake.recordings if recording.speaker in names]
+        answers = (
+            self._identify([recording.source for recording in joining], 1, intake.channel, None) if joining else ()
+        )
+        return {
+            (recording.speaker, Origin.of(recording.source)): answer.speaker
+            for recording, answer in zip(joining, answers)
+            if isinstance(answer, Identification) and answer.speaker != recording.speaker
+        }
 
     def _extension(self, snapshot: Snapshot, known: EnrollmentFeatures, new: EnrollmentFeatures) -> Update | None:
         false_accept = self._false_accept or snapshot.false_accept
@@ -117,7 +141,7 @@ def _unknown(speakers: EnrollmentFeatures, known: EnrollmentFeatures | None) -> 
     return speakers.filter([entry not in entries for entry in speakers.entries])
 
 
-def _report(intake: _Intake, filing: _Filing, snapshot: Snapshot) -> Enrollment:
+def _report(intake: _Intake, filing: _Filing, unrecognised: Unrecognised, snapshot: Snapshot) -> Enrollment:
     new = filing.new
     unheard = {recording.speaker for recording in intake.recordings} - set(filing.heard.names)
     enrolled = snapshot.find({*filing.named.names, *unheard})
@@ -131,6 +155,16 @@ def _report(intake: _Intake, filing: _Filing, snapshot: Snapshot) -> Enrollment:
         skipped=intake.skipped,
         left_out=sorted(unheard - set(enrolled)),
         alike=doubts.alike(snapshot, new),
-        misfiled=doubts.misfiled(snapshot, new.names) if doubts.is_small(snapshot) else [],
+        misfiled=_misfiled(snapshot, new, unrecognised),
         kept_apart=[(labels[digest], name) for name, digest in new.entries if name not in filing.heard.names],
     )
+
+
+def _misfiled(snapshot: Snapshot, new: EnrollmentFeatures, unrecognised: Unrecognised) -> list[Misfiled]:
+    found = doubts.misfiled(snapshot, new.names) if doubts.is_small(snapshot) else []
+    doubted = {doubt.recording for doubt in found}
+    for recording in doubts.described(new):
+        entry = recording.speaker, Origin(recording.file, recording.start, recording.end)
+        if entry in unrecognised and recording not in doubted:
+            found.append(Misfiled(recording, unrecognised[entry]))
+    return found

@@ -6,11 +6,10 @@ from torchvq.core.isolation import isolated
 from torchvq.gallery import store
 from torchvq.gallery.corrections import Corrections
 from torchvq.gallery.enrolling import Enrolling
-from torchvq.gallery.queries import Queries
 from torchvq.gallery.timelines import Timelines
 
 
-class Gallery(Enrolling, Queries, Timelines, Corrections):
+class Gallery(Enrolling, Timelines, Corrections):
     """Enrolled speakers, in the file at `path` or, without one, in memory. Threads may share it.
 
     Every change is saved at once, and the first enrollment creates the file. `recipe` (see `docs/method.md`),

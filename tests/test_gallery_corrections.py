@@ -141,7 +141,7 @@ def test_labels_of_two_files_stay_apart_and_one_label_can_be_picked(command):
 def test_a_named_label_joins_its_speaker_and_another_voice_is_pointed_out(command, path):
     episode("one", [0, 2], 7)
     Path("one.rttm").write_text(Path("one.rttm").read_text().replace("speaker_1", "al").replace("speaker_2", "bo"))
-    done = Gallery(path).enroll("one.wav", labels="one.rttm")
+    done = Gallery(path, false_accept=0.3).enroll("one.wav", labels="one.rttm")
     (doubt,) = done.misfiled
     recording = doubt.recording
     assert done.added == 2 and (recording.speaker, recording.file, recording.start) == ("bo", "one.wav", 12)

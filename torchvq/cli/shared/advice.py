@@ -19,7 +19,7 @@ def command_line(command: str, *arguments: str, flags: Sequence[str] = ()) -> st
 
 def likeness(doubt: "Misfiled") -> str:
     if doubt.sounds_like is None:
-        return "sounds unlike the others"
+        return f"is not recognised as {doubt.recording.speaker}"
     return f"sounds like {doubt.sounds_like}"
 
 

@@ -58,7 +58,7 @@ def unpack_streams(packed: Sequence[bytes], layout: Layout) -> dict[str, Ragged]
     for (name, kind, shape), counts in zip(layout, lengths.T):
         stops = starts + counts * np.dtype((kind, tuple(shape))).itemsize
         parts = [memoryview(recording)[start:stop] for recording, start, stop in zip(packed, starts, stops)]
-        streams[name] = Ragged(_rows(parts, kind, shape), offsets_of(counts))
+        streams[name] = Ragged(_rows(parts, kind, shape), offsets_of(counts.tolist()))
         starts = stops
     return streams
 

@@ -148,7 +148,9 @@ def read_speakers(
         for batch in run:
             sources = [recording.source for recording in batch]
             heard = extractor(sources)
-            errors += heard.errors(sources)
+            errors += [
+                UnusableAudio(_label(recording), cause) for recording, cause in zip(batch, heard.causes) if cause
+            ]
             names = [recording.speaker for recording in batch]
             own = EnrollmentFeatures.of(names, heard).apart(system)
             origins = zip(zip(names, heard.digests.tolist()), map(Origin.of, sources))
@@ -164,6 +166,12 @@ def read_speakers(
     results = workers.map(read, runs)
     speakers = EnrollmentFeatures.merge([part for parts, _ in results for part in parts], system)
     return speakers, [error for _, errors in results for error in errors]
+
+
+def _label(recording: Recording) -> str:
+    """Every label of one file has that file as its source."""
+    source = recording.source
+    return f"{recording.speaker} in {source}" if isinstance(source, Excerpts) else str(source)
 
 
 def train(

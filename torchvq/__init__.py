@@ -8,10 +8,21 @@ from torchvq.core.errors import TorchVQError, UnusableAudio
 if TYPE_CHECKING:
     from torchvq.features.lpc import LPC
     from torchvq.features.mfcc import MFCC
-    from torchvq.functional import best_speakers, distortion, kmeans, lbg
+    from torchvq.functional import best_speakers, distortion, kmeans, lbg, quantize
     from torchvq.gallery.gallery import Gallery
 
-__all__ = ["LPC", "MFCC", "Gallery", "TorchVQError", "UnusableAudio", "best_speakers", "distortion", "kmeans", "lbg"]
+__all__ = [
+    "LPC",
+    "MFCC",
+    "Gallery",
+    "TorchVQError",
+    "UnusableAudio",
+    "best_speakers",
+    "distortion",
+    "kmeans",
+    "lbg",
+    "quantize",
+]
 
 # Loaded on first use, so that `torchvq --help` does not wait for torch.
 _HOMES = {
@@ -22,6 +33,7 @@ _HOMES = {
     "distortion": "functional",
     "kmeans": "functional",
     "lbg": "functional",
+    "quantize": "functional",
 }
 
 

@@ -13,10 +13,11 @@ from torch import Tensor
 from torchvq.core.errors import TorchVQError, require_range
 from torchvq.core.isolation import isolated
 from torchvq.core.ragged import Ragged
-from torchvq.kernels import choose_kernels
+from torchvq.kernels import Kernels, choose_kernels
 from torchvq.kernels.precision import Origin
+from torchvq.models.hmm import chains
 from torchvq.models.vq.codebooks import LBG, KMeans
-from torchvq.models.vq.lloyd import Lloyd
+from torchvq.models.vq.lloyd import LARGEST_EXPONENT, Lloyd
 
 Frames = Tensor | Sequence[Tensor]
 
@@ -112,3 +113,38 @@ def best_speakers(frames: Frames, codebooks: Tensor, top: int = 1, *, backend: s
     require_range("top", top, 1, len(codebooks))
     kernels = choose_kernels(packed.rows.device, backend)
     return kernels.best_distances(packed, codebooks, Origin.of(codebooks), top).topk(top, largest=False)
+
+
+@isolated()
+def quantize(frames: Frames, codebook: Tensor, *, backend: str = "auto") -> Tensor | list[Tensor]:
+    """The index of each frame's nearest codeword: (..., d), (M, d) -> (...), as int64.
+
+    With a codebook for each sequence, (S, T, d), (S, M, d) -> (S, T). A list of (T, d) gives a list of (T,).
+    """
+    codebook = torch.as_tensor(codebook)
+    is_shared = codebook.dim() == 2
+    sequences = frames.reshape(1, -1, frames.shape[-1]) if is_shared and isinstance(frames, Tensor) else frames
+    packed, codebooks = _pack_both(sequences, codebook[None] if is_shared else codebook)
+    if not is_shared and len(codebooks) != len(packed):
+        raise TorchVQError(f"{len(packed)} sequences need as many codebooks, not {len(codebooks)}, or one of (M, d)")
+    if not (packed.rows.isfinite().all() and codebooks.isfinite().all()):
+        raise TorchVQError("frames and codebooks must be finite: remove the NaN or infinite values")
+    indices = _nearest(packed, codebooks, choose_kernels(packed.rows.device, backend))
+    return indices.view(frames.shape[:-1]) if isinstance(frames, Tensor) else list(packed.with_rows(indices))
+
+
+def _nearest(frames: Ragged, codebooks: Tensor, kernels: Kernels) -> Tensor:
+    """(N,), in the only codebook or in each sequence's own."""
+    if not len(frames.rows):
+        return frames.rows.new_empty(0, dtype=torch.int64)
+    # The kernels take values of about unit size. Scaling by a power of two rounds nothing.
+    largest = torch.maximum(frames.rows.abs().max(), codebooks.abs().max())
+    scale = torch.exp2(-torch.frexp(largest).exponent.clamp(-LARGEST_EXPONENT, LARGEST_EXPONENT).float())
+    rows = frames.rows * scale
+    codebooks = codebooks * scale
+    if len(codebooks) == 1:
+        return chains.quantize(rows, codebooks[0], kernels)
+    centres = codebooks.mean(1, keepdim=True)
+    heard = (frames.lengths > 0).nonzero()[:, 0]
+    centred = frames.with_rows(rows - centres[frames.owners, 0]).select(heard)
+    return chains.nearest(centred, (codebooks - centres)[heard], kernels)

@@ -79,6 +79,7 @@ def test_an_unusable_recording_refuses_its_pairs_and_no_others(command):
         "al/0.m4a\tal/1.m4a\tTarget\r\n\r\nal/0.m4a\tbo/0.m4a\tNonTarget\r\n",
         "My trials\nenroll;test;target\nal\\0.wav;al\\1.wav;TRUE\nal\\0.wav;bo\\0.wav;FALSE\n;;\n",
         'label,a,b\n1,"al/0.wav","al/1.wav"\n0,"al/0.wav","bo/0.wav"\n',
+        "test,same sex,label,enrollment\nal/1.wav,1,1.00E+00,al/0.wav\nbo/0.wav,1,0,al/0.wav",
     ],
 )
 def test_every_form_of_a_list_names_the_same_trials(tmp_path, voices, text):
@@ -104,6 +105,9 @@ def test_kaldis_ids_are_looked_up_even_if_they_look_like_labels(tmp_path):
         ("1 absent.wav gone.wav\n1 al/0.wav al/1.wav", "line 1: there is no file absent.wav"),
         ("1 al/0.wav al/1.wav\nal/0.wav al/1.wav", "line 2: has 2 fields"),
         ("1 al/0.wav al/1.wav\n2 al/0.wav al/1.wav", "line 2: 2 is not a label"),
+        ("1 al/0.wav", "line 1: does not name two recordings"),
+        ("1 al/0.wav al/1.wav 0", "unclear which is the label"),
+        ("al/9.wav al/8.wav target\nal/0.wav al/1.wav target", "line 1: there is no file al/9.wav"),
         ("al/0.wav al/1.wav 0.73", "line 1: 0.73 is not a label"),
     ],
 )

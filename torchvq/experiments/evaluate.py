@@ -48,10 +48,13 @@ def main(overrides: Sequence[str], multirun: bool, print_only: bool) -> None:
 
 def _refuse_unread(typed_keys: Sequence[str], every_settings: Sequence[EvaluateSettings]) -> None:
     """An SNR with no noise would give the clean result under another name."""
-    read = {key for settings in every_settings for key in settings.degrade.in_use}
     for key in typed_keys:
-        if key.startswith("degrade.") and key not in (*read, "degrade.name"):
+        if all(_is_unread(key, settings) for settings in every_settings):
             raise TorchVQError(f"{key} would change nothing: add degrade={kind_that_reads(key)}")
+
+
+def _is_unread(key: str, settings: EvaluateSettings) -> bool:
+    return key.startswith("degrade.") and key not in (*settings.degrade.in_use, "degrade.name")
 
 
 def _find_runs(typed: str | None, against: str | None) -> tuple[Path, list[Run]]:
@@ -66,8 +69,7 @@ def _find_runs(typed: str | None, against: str | None) -> tuple[Path, list[Run]]
 def _run_job(runs: Sequence[Run], scratch: Path, job: Job) -> Objective:
     settings = settings_of(EvaluateSettings(), job.config)
     group = ProcessGroup.from_environment()
-    # The conditions have those of a degradation's settings that it reads.
-    swept = {key: value for key, value in job.swept.items() if not key.startswith("degrade.")}
+    swept = {key: value for key, value in job.swept.items() if not _is_unread(key, settings)}
     evaluations = [evaluate_run(run, settings, group) for run in runs]
     labelled = [replace(own, metrics=own.metrics | {"swept": own.metrics["swept"] | swept}) for own in evaluations]
     write_json(scratch / f"{job.number}.json", list(map(asdict, labelled)))

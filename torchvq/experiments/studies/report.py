@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from matplotlib.ticker import LogLocator
 
+from torchvq.core.threads import thread_count
 from torchvq.corpora import DataSettings
 from torchvq.evaluation.significance import holm, mcnemar
 from torchvq.experiments import board
@@ -89,7 +90,9 @@ class Report:
     @property
     def hardware(self) -> str:
         device = self.compute.device
-        return torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+        if device.type == "cuda":
+            return torch.cuda.get_device_name(device)
+        return "1 CPU thread" if thread_count() == 1 else f"{thread_count()} CPU threads"
 
     @property
     def setting(self) -> str:
@@ -154,9 +157,8 @@ class Report:
             place = self._milliseconds(result), 100 * result.accuracy
             axes.plot(*place, "*", color=f"C{number}", label=result.line, markersize=12)
         for result in _lines(results)[best]:
-            top = max(other.accuracy for other in results if other.codebook == result.codebook)
-            place = self._milliseconds(result), 100 * top
-            axes.annotate(str(result.codebook), place, (0, 7), textcoords="offset points", ha="center", fontsize=8)
+            place = self._milliseconds(result), 100 * result.accuracy
+            axes.annotate(str(result.codebook), place, (-3, 3), textcoords="offset points", ha="right", fontsize=8)
         axes.margins(y=0.07)
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")

@@ -49,7 +49,7 @@ class Speech:
 
     @staticmethod
     def detect(first: int, probabilities: NDArray, energies: NDArray) -> Speech:
-        spans = find_spans(probabilities, VAD) // CHUNK
+        spans = (find_spans(probabilities, VAD) // CHUNK).clip(0, len(probabilities))
         decibels = 10 * np.log10(energies + TINY)
         under_neighbours = maximum_filter1d(decibels, NEIGHBOUR_FRAMES) - decibels
         loudness = np.clip(1 - under_neighbours / PAUSE_DECIBELS, 0, 1)

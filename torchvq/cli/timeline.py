@@ -1,42 +1,37 @@
 """`torchvq timeline`."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
+from functools import partial
 
-from torchvq.cli.shared import flags
-from torchvq.cli.shared.command import SUCCESS, Command
-from torchvq.cli.shared.printing import SCORE_DECIMALS, show
+from torchvq.cli.shared import flags, timelines
+from torchvq.cli.shared.command import NEGATIVE, SUCCESS, Command
+from torchvq.output.terminal import note
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_gallery(parser)
-    parser.add_argument("path", metavar="PATH", help="audio")
-    parser.add_argument("--rttm", metavar="OUT", help="also write an RTTM file")
-    parser.add_argument("--plot", metavar="OUT", help="also draw a picture: .png, .svg or .pdf")
-    flags.add_channel(parser)
-    flags.add_false_accept(parser)
-    flags.add_output_form(parser)
-    flags.add_compute(parser)
+    parser.add_argument("--speaker", metavar="NAME", help="find only this speaker's turns")
+    timelines.add_arguments(parser)
 
 
 def run(options: Namespace) -> int:
-    from torchvq.cli.shared.turns import as_row, check_outputs, draw, write_rttm
-
     gallery = flags.open_gallery(options)
-    check_outputs(options.rttm, options.plot)
-    turns = gallery.timeline(options.path, channel=options.channel)
-    if options.rttm:
-        write_rttm(options.rttm, options.path, turns)
-    if options.plot:
-        draw(options.plot, options.path, turns)
-    records = [asdict(turn) | {"score": round(turn.score, SCORE_DECIMALS)} for turn in turns]
-    show(options.form, records, map(as_row, turns))
-    return SUCCESS
+    report = timelines.Report(options, same_speakers=True)
+    report.write(partial(gallery.timeline, speaker=options.speaker, channel=options.channel))
+    if options.speaker is not None and not report.has_turns:
+        note(f"{options.speaker} was not heard")
+    return SUCCESS if report.has_turns and not report.unusable else NEGATIVE
 
 
 COMMAND = Command(
-    summary="say who spoke when",
+    summary="say when each enrolled speaker spoke",
     add_arguments=add_arguments,
     run=run,
-    examples=["voices.safetensors meeting.mp3 --rttm meeting.rttm --plot meeting.png"],
+    examples=[
+        "voices.db meeting.mp3 --rttm meeting.rttm --plot meeting.png",
+        "voices.db episodes/ --talk-time",
+        "voices.db archive/ --speaker Ada",
+        "voices.db talk.mp4 --transcript talk.vtt --subtitles named.vtt",
+    ],
+    details="The exit status is 1 if one of several files could not be used, or --speaker was not heard.",
 )

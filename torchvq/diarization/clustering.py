@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import fcluster, linkage
 
 # The mean cosine between the windows of a first cluster.
-PURE_COSINE = 0.5
+PURE_COSINE = 0.45
 # Centroids of one voice reach this cosine, once it is corrected for their noise.
-SAME_VOICE_COSINE = 0.68
+SAME_VOICE_COSINE = 0.72
 # A centroid of this much speech is half voice and half noise.
-HALF_RELIABLE_SECONDS = 2.5
+HALF_RELIABLE_SECONDS = 3.0
 # A voice needs this share of the speech, within these bounds. Hours of talk hold many odd moments.
 LEAST_SHARE = 0.01
-LEAST_SECONDS = (1.5, 5.0)
+LEAST_SECONDS = (1.0, 5.0)
 # Linkage takes quadratic time and memory, so a long recording is first clustered in parts.
 WINDOWS_AT_ONCE = 2500
 REFINEMENTS = 2

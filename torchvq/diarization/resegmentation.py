@@ -5,6 +5,7 @@ draws it to the nearest pause.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,11 @@ from numpy.typing import NDArray
 
 from torchvq.core.ragged import Ragged
 from torchvq.diarization.speech import FRAME_SECONDS, Speech, frames_in
+from torchvq.diarization.turns import LONGEST_PAUSE_SECONDS
 from torchvq.kernels import Compute
 
 NO_SPEECH = -1
-# A voice's turn goes on across a pause up to this long.
-LONGEST_PAUSE_FRAMES = frames_in(0.6)
+LONGEST_PAUSE_FRAMES = frames_in(LONGEST_PAUSE_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _best_path(emissions: NDArray, costs: NDArray, compute: Compute) -> NDArray:
 def _segments(voices: NDArray) -> list[Segment]:
     edges = np.flatnonzero(np.diff(voices, prepend=NO_SPEECH, append=NO_SPEECH)).tolist()
     segments: list[Segment] = []
-    for start, end in zip(edges, edges[1:]):
+    for start, end in pairwise(edges):
         voice = int(voices[start])
         if voice == NO_SPEECH:
             continue

@@ -29,6 +29,7 @@ def frames_in(seconds: float) -> int:
 VAD = VadSettings(plausible=0.3, margin_seconds=0)
 WINDOW_FRAMES = frames_in(1.5)
 HOP_FRAMES = frames_in(0.75)
+CLIP_MARGIN_FRAMES = frames_in(0.1)
 STRETCH_FRAMES = frames_in(120)
 # A stretch ends at the quietest moment of its last frames.
 CUT_SEARCH_FRAMES = frames_in(20)
@@ -54,6 +55,10 @@ class Speech:
         under_neighbours = maximum_filter1d(decibels, NEIGHBOUR_FRAMES) - decibels
         loudness = np.clip(1 - under_neighbours / PAUSE_DECIBELS, 0, 1)
         return Speech(first, spans, loudness * probabilities.max(1))
+
+    def seconds_at(self, frame: int) -> float:
+        """In the recording."""
+        return (self.first + frame) * FRAME_SECONDS
 
     @property
     def mask(self) -> NDArray:
@@ -90,17 +95,25 @@ class Stretch:
     def excerpt(self, start: int, end: int) -> NDArray:
         return self.samples[self.sample_at(start) : self.sample_at(end)]
 
+    def clip(self, start: int, end: int) -> Tensor:
+        """As a system takes a recording. Its own speech detector needs a little of what comes before and after."""
+        return peak_normalised(self.excerpt(max(0, start - CLIP_MARGIN_FRAMES), end + CLIP_MARGIN_FRAMES))
+
     def from_frame(self, start: int) -> Stretch:
         return Stretch(self.first + start, self.samples[self.sample_at(start) :], self.rate)
 
     def speech(self) -> Speech:
-        wideband = self.samples if self.rate == SAMPLE_RATE else soxr.resample(self.samples, self.rate, SAMPLE_RATE)
+        wideband = for_detector(self.samples, self.rate)
         (probabilities,) = speech_probabilities([peak_normalised(wideband)])
         return Speech.detect(self.first, probabilities, frame_energies(wideband))
 
 
 def sample_at(frame: int, rate: int) -> int:
     return frame * CHUNK * rate // SAMPLE_RATE
+
+
+def for_detector(samples: NDArray, rate: int) -> NDArray:
+    return samples if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE)
 
 
 def peak_normalised(samples: NDArray) -> Tensor:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from torchvq.core.errors import UnusableAudio
+from torchvq.diarization.turns import Turn as Turn
 
 ENOUGH_SECONDS = 10
 
@@ -73,11 +74,3 @@ class Verification:
 
     def __bool__(self) -> bool:
         return self.match
-
-
-@dataclass(frozen=True)
-class Turn:
-    start: float  # Seconds.
-    end: float
-    speaker: str | None  # None for an unknown voice.
-    score: float

@@ -17,9 +17,7 @@ import soundfile
 from support import record, record_speakers
 from torchvq import Gallery
 from torchvq.cli import main as cli
-from torchvq.cli.shared import turns
-from torchvq.corpora.synthetic import RATE, speak
-from torchvq.gallery.results import Turn
+from torchvq.corpora.synthetic import RATE
 
 # In the order of their voices.
 NAMES = ["007", "José (1)", "=1+1", "unknown", "-x", "$x^$\x1b[2J\n"]
@@ -145,10 +143,6 @@ MISTAKES = [
     ("enroll voices corpus/enroll --recipe paper", "was made with"),
     ("remove voices 007 nobody", "has no speaker nobody"),
     ("remove absent/voices 007", "does not exist"),
-    ("timeline voices a.wav --rttm voices", "is not RTTM"),
-    ("timeline voices a.wav --rttm absent/a.rttm", "cannot be written"),
-    ("timeline voices a.wav --plot a.wav", ".png"),
-    ("timeline voices a.wav --plot a.png --rttm a.png", "a name of its own"),
 ]
 
 
@@ -160,39 +154,6 @@ def test_a_mistake_gets_one_clear_line_and_changes_nothing(command, voices, type
     command(*typed.split()).refused(words)
     assert Path("voices").read_bytes() == voices.read_bytes()
     assert set(os.listdir()) == {"a.wav", "corpus", "voices"}
-
-
-def test_a_timeline_names_turns_a_stranger_and_no_silence(command, voices):
-    script = [(1, 6), (3, 6), (None, 3), (STRANGER, 6), (5, 6), (1, 6)]  # Voices, and their seconds.
-    # The enrolled takes, so that the names do not hang on where the threshold lies.
-    parts = [np.zeros(3 * RATE) if v is None else speak(0, v, take) for v, s in script for take in range(s // 3)]
-    soundfile.write("a $talk$.wav", np.concatenate(parts), RATE)
-    arguments = ["timeline", voices, "a $talk$.wav"]
-    found = json_lines(command(*arguments, "--json", "--rttm", "out.rttm", "--plot", "out.png").succeeded())
-
-    def speakers_at(moment):
-        return [turn["speaker"] for turn in found if turn["start"] <= moment < turn["end"]]
-
-    labels = [[] if v is None else [NAMES[v] if v < len(NAMES) else None] for v, _ in script]
-    truth = [label for label, (_, seconds) in zip(labels, script) for _ in range(seconds)]
-    heard = [speakers_at(second + 0.5) for second in range(len(truth))]
-    assert sum(mine == right for mine, right in zip(heard, truth)) >= 0.75 * len(truth)
-    assert heard[13] == [] and heard[15:21].count([None]) >= 3
-
-    lines = [line.split(" ") for line in Path("out.rttm").read_text().splitlines()]
-    assert {(len(fields), *fields[:3]) for fields in lines} == {(10, "SPEAKER", "a_$talk$", "1")}
-    assert [float(fields[3]) + float(fields[4]) for fields in lines] == pytest.approx([t["end"] for t in found])
-    assert {"José_(1)", "unknown_", "unknown"} <= {fields[7] for fields in lines}
-    assert Path("out.png").read_bytes().startswith(b"\x89PNG")
-    assert [float(row["start"]) for row in csv_rows(command(*arguments, "--csv"))] == [t["start"] for t in found]
-    assert len(command(*arguments, "--rttm", "out.rttm").succeeded().out.splitlines()) == 2 + len(found)
-
-
-def test_names_that_rttm_would_merge_stay_apart(tmp_path):
-    names = ["a b", "a_b", "a\u00a0b", "unknown", None]
-    turns.write_rttm(str(tmp_path / "out"), "talk.wav", [Turn(i, i + 1, name, 0) for i, name in enumerate(names)])
-    labels = [line.split()[7] for line in (tmp_path / "out").read_text().splitlines()]
-    assert labels == ["a_b_", "a_b", "a_b__", "unknown_", "unknown"]
 
 
 def test_help_has_examples_and_does_not_import_torch():

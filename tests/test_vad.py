@@ -9,8 +9,8 @@ import soundfile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sounds import RATE, music, peak_normalised, rumble, tone
 
+from sounds import RATE, music, peak_normalised, rumble, tone
 from torchvq.corpora.synthetic import speak
 from torchvq.features.silero import CHUNK, CONTEXT, installed_silero, packaged_file
 from torchvq.features.vad import BLOCK, VadSettings, VadStream, find_spans, speech_probabilities, speech_spans

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from torchvq.features.lpc import LPC
     from torchvq.features.mfcc import MFCC
     from torchvq.functional import best_speakers, distortion, kmeans, lbg, quantize
+    from torchvq.gallery.diarize import diarize
     from torchvq.gallery.gallery import Gallery
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "TorchVQError",
     "UnusableAudio",
     "best_speakers",
+    "diarize",
     "distortion",
     "kmeans",
     "lbg",
@@ -30,6 +32,7 @@ _HOMES = {
     "LPC": "features.lpc",
     "MFCC": "features.mfcc",
     "best_speakers": "functional",
+    "diarize": "gallery.diarize",
     "distortion": "functional",
     "kmeans": "functional",
     "lbg": "functional",

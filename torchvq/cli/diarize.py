@@ -12,6 +12,7 @@ from torchvq.output.terminal import note
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--speakers", type=int, metavar="N", help="how many voices there are (default: find out)")
     parser.add_argument("--gallery", metavar="GALLERY", help="give enrolled voices their names")
+    flags.add_module(parser)
     timelines.add_arguments(parser)
 
 
@@ -42,5 +43,5 @@ COMMAND = Command(
         "calls/ --speakers 2 --talk-time",
         "episode2.mp3 --gallery voices.db --plot episode2.png",
     ],
-    details="It needs the encoder: see torchvq download. The exit status is 1 if one of several files could not be used.",
+    details="Run torchvq download first. The exit status is 1 if one of several files could not be used.",
 )

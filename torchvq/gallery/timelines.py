@@ -34,7 +34,7 @@ class Timelines(GalleryBase):
 
         namer = self._namer()
         if speaker is not None:
-            self._known(self._enrolled(), speaker)
+            self._store.ask(lambda snapshot: self._known(snapshot, speaker))
         source = inputs.one_source(audio, rate, track)
         turns = find_turns(stream(source, namer.system.sample_rate, inputs.as_channel(channel)), namer)
         if speaker is not None:

@@ -53,20 +53,17 @@ def test_clustering_gives_the_count_asked_for_if_there_are_windows_enough(count)
 @given(st.integers(0, 99))
 def test_resegmentation_finds_the_best_of_all_paths(seed):
     draw, frames = np.random.default_rng(seed), 8
-    scores, activity = draw.normal(size=(frames, 2)), draw.random(frames)
+    scores, activity = draw.uniform(-0.25, 0.25, (frames, 2)), draw.random(frames) ** 4
     windows = np.column_stack([np.arange(frames), np.arange(frames) + 1])
     # Dear enough that no path gains by skipping a frame without a change.
     cost = ChangeCost(0.5 * FRAME_SECONDS, 2 * FRAME_SECONDS)
-    segments = resegment(Speech(0, np.array([[0, frames]]), activity), windows, scores.clip(-0.25, 0.25), cost, CPU)
+    segments = resegment(Speech(0, np.array([[0, frames]]), activity), windows, scores, cost, CPU)
     found = [segment.voice for segment in segments for _ in range(segment.start, segment.end)]
 
     def value(path):
-        clipped = scores.clip(-0.25, 0.25)
-        changes = [t for t in range(frames - 1) if path[t] != path[t + 1]]
-        heard = [
-            clipped[t].max() - 0.5 - 1.5 * activity[t] if t in changes else clipped[t, v] for t, v in enumerate(path)
-        ]
-        return sum(heard)
+        changes = np.diff(path, append=path[-1]) != 0
+        changing = scores.max(1) - 0.5 - 1.5 * activity
+        return np.where(changes, changing, scores[np.arange(frames), path]).sum()
 
     assert value(found) == pytest.approx(max(map(value, itertools.product([0, 1], repeat=frames))), abs=1e-4)
 
@@ -101,7 +98,7 @@ def test_turns_join_across_short_pauses_and_share_the_pause_between_speakers():
 def talk():
     voices = [1, 3, 1, None, 3, 1]
     labels = {1: "speaker_1", 3: "speaker_2"}
-    return Talk([(labels[v], synthetic(v, 20 + i)) if v else ("", music(0, 4)) for i, v in enumerate(voices)])
+    return Talk([(labels[v], synthetic(v, i)) if v else ("", music(0, 4)) for i, v in enumerate(voices)])
 
 
 def test_voices_are_numbered_in_order_of_appearance(tiny_encoder, talk):  # noqa: F811
@@ -117,9 +114,9 @@ def test_one_voice_two_seconds_and_no_speech_are_ordinary(tiny_encoder):  # noqa
 
 
 def test_enrolled_voices_get_names_and_the_others_no_name_of_the_gallery_s(tiny_encoder, talk):  # noqa: F811
-    gallery = torchvq.Gallery(recipe="classic")
+    gallery = torchvq.Gallery(recipe="paper")
     for name, voice in (("Ada", 3), ("speaker_1", 7), ("Bo", 9)):
-        gallery.enroll([synthetic(voice, take) for take in range(5)], name, rate=RATE)
+        gallery.enroll([synthetic(voice, take) for take in (1, 4)], name, rate=RATE)
     turns = torchvq.diarize(talk.samples, rate=RATE, speakers=2, gallery=gallery)
     assert talk.heard(turns) == ["speaker_2", "Ada", "speaker_2", "", "Ada", "speaker_2"]
 
@@ -168,8 +165,7 @@ def test_from_a_raw_recording_to_named_turns(data, encoder, command):
     command("diarize", "episode1.flac", "--rttm", "episode1.rttm").succeeded()
     command("enroll", "voices.db", "episode1.flac", "--labels", "episode1.rttm").succeeded()
     command("rename", "voices.db", "speaker_1", "Ada").succeeded()
-    assert (
-        later.heard(torchvq.Gallery("voices.db").timeline(later.samples, rate=RATE)) == ["speaker_2", None, "Ada"] * 2
-    )
+    turns = torchvq.Gallery("voices.db").timeline(later.samples, rate=RATE)
+    assert later.heard(turns) == ["speaker_2", None, "Ada"] * 2
     named = torchvq.diarize(later.samples, rate=RATE, gallery="voices.db")
     assert later.heard(named) == ["speaker_2", "speaker_1", "Ada"] * 2

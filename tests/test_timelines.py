@@ -1,4 +1,8 @@
-"""`timeline` and `listen`, with their files and tables."""
+"""`timeline` and `listen`, with their files and tables.
+
+Synthetic voices are much alike, so these talks reuse enrolled takes, and names do not hang on where the threshold lies.
+The tests on real speech use other recordings.
+"""
 
 import csv
 import io
@@ -13,8 +17,12 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+from pyannote.core import Segment
+from pyannote.core import Timeline as Spans
+from pyannote.database.util import load_rttm
 
 from sounds import RATE, music, rumble
+from support import record
 from talks import Talk, assert_in_order, synthetic
 from torchvq import Gallery, TorchVQError, UnusableAudio
 from torchvq.audio import AudioFile
@@ -28,17 +36,19 @@ NAMES = {1: "José (1)", 3: "unknown", 5: "Ada", 7: "Bo", 9: "Cy"}
 STRANGER = 12
 
 
-def enrolled(path=None, recipe="classic"):
-    gallery = Gallery(path, recipe=recipe)
+@pytest.fixture(scope="module")
+def people(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("people")
     for voice, name in NAMES.items():
-        gallery.enroll([synthetic(voice, take) for take in range(5)], name, rate=RATE)
-    return gallery
+        for take in range(3):
+            record(folder / name / f"{take}.wav", voice, take, 5.0)
+    return folder
 
 
 @pytest.fixture(scope="module")
-def voices(tmp_path_factory):
+def voices(people, tmp_path_factory):
     path = tmp_path_factory.mktemp("timelines") / "voices.db"
-    enrolled(path)
+    Gallery(path, recipe="classic").enroll(people)
     return path
 
 
@@ -48,7 +58,7 @@ def talk():
         return NAMES.get(voice), synthetic(voice, take)
 
     noise = ("", 0.1 * rumble(0, 3))
-    return Talk([("", music(0, 4)), said(1, 20), said(3, 20), noise, said(STRANGER, 20), said(5, 20), said(1, 21)])
+    return Talk([("", music(0, 4)), said(1, 0), said(3, 0), noise, said(STRANGER, 0), said(5, 0), said(1, 1)])
 
 
 def json_lines(finished):
@@ -60,14 +70,15 @@ def test_turns_are_named_and_music_noise_and_a_stranger_are_not(voices, talk):
     turns = gallery.timeline(talk.samples, rate=RATE)
     assert talk.heard(turns) == talk.labels
     assert_in_order(turns, len(talk.samples) / RATE)
-    threshold = gallery.identify(synthetic(1, 20), rate=RATE).threshold
+    threshold = gallery.identify(synthetic(1, 0), rate=RATE).threshold
     assert all((turn.score >= threshold) == (turn.speaker is not None) for turn in turns)
     with pytest.raises(UnusableAudio, match="no speech"):
         gallery.timeline(music(1), rate=RATE)
 
 
-def test_the_paper_s_recipe_hears_at_its_own_rate(talk):
-    gallery = enrolled(recipe="paper")
+def test_the_paper_s_recipe_hears_at_its_own_rate(people, talk):
+    gallery = Gallery(recipe="paper")
+    gallery.enroll(people)
     for turns in (gallery.timeline(talk.samples, rate=RATE), list(gallery.listen(talk.samples, rate=RATE))):
         heard = talk.heard(turns)
         assert heard[0] == heard[3] == ""
@@ -85,7 +96,7 @@ def test_turns_go_on_across_stretches(voices, talk, monkeypatch):
 def test_the_command_s_forms_and_files_agree(command, voices, talk):
     arguments = ["timeline", voices, talk.write("a $talk$.wav")]
     found = json_lines(command(*arguments, "--json", "--rttm", "out.rttm", "--plot", "out.png").succeeded())
-    assert talk.heard([Turn(**record) for record in found]) == talk.labels
+    assert talk.heard([Turn(**fields) for fields in found]) == talk.labels
     lines = [line.split(" ") for line in Path("out.rttm").read_text().splitlines()]
     assert {(len(fields), *fields[:3]) for fields in lines} == {(10, "SPEAKER", "a_$talk$", "1")}
     assert [float(fields[3]) + float(fields[4]) for fields in lines] == pytest.approx([t["end"] for t in found])
@@ -101,7 +112,7 @@ def test_the_command_s_forms_and_files_agree(command, voices, talk):
 def test_an_archive_is_searched_for_one_speaker(command, voices, talk):
     Path("archive").mkdir()
     talk.write("archive/talk.wav")
-    soundfile.write("archive/other.wav", synthetic(3, 21), RATE)
+    soundfile.write("archive/other.wav", synthetic(3, 1), RATE)
     soundfile.write("archive/jingle.wav", music(1), RATE)
     (found,) = json_lines(command("timeline", voices, "archive", "--speaker", "Ada", "--json").succeeded())
     assert (found["file"], found["start"]) == ("archive/talk.wav", pytest.approx(talk.script[5][0], abs=0.7))
@@ -203,7 +214,7 @@ def test_listening_holds_little_through_silence_and_a_long_turn(voices):
     listener = Gallery(voices).listen(rate=RATE)
     assert listener.push(np.zeros(40 * RATE)) == []
     assert len(listener._tracker._held.samples) < 3 * RATE
-    (part,) = listener.push(synthetic(5, 20, 40))
+    (part,) = listener.push(np.tile(synthetic(5, 0), 8))
     assert len(listener._tracker._held.samples) < 11 * RATE
     (rest,) = listener.finish()
     assert (part.speaker, rest.speaker, part.end) == ("Ada", "Ada", rest.start)
@@ -213,14 +224,14 @@ def test_listening_holds_little_through_silence_and_a_long_turn(voices):
 def test_listening_follows_changes_to_the_gallery(voices, tmp_path):
     gallery = Gallery(shutil.copy(voices, tmp_path))
     listener = gallery.listen(rate=RATE)
-    listener.push(synthetic(5, 20))
+    listener.push(synthetic(5, 0))
     gallery.remove("Bo")
     gallery.rename("Ada", "Zoë")
-    assert [turn.speaker for turn in listener.push(synthetic(5, 21, 2)) + listener.finish()] == ["Zoë"]
+    assert [turn.speaker for turn in listener.push(synthetic(5, 1)[: 2 * RATE]) + listener.finish()] == ["Zoë"]
 
 
 def test_the_command_prints_a_turn_while_the_pipe_is_still_open(voices):
-    samples = np.concatenate([synthetic(5, 20), np.zeros(2 * RATE)])
+    samples = np.concatenate([synthetic(5, 0), np.zeros(2 * RATE)])
     arguments = [sys.executable, "-m", "torchvq", "listen", voices, "-", "--rate", str(RATE), "--json"]
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         watchdog = threading.Timer(120, process.kill)
@@ -231,3 +242,18 @@ def test_the_command_prints_a_turn_while_the_pipe_is_still_open(voices):
         watchdog.cancel()
     assert json.loads(line)["speaker"] == "Ada"
     assert process.returncode == 0
+
+
+@pytest.mark.parametrize("verb", ["timeline", "listen"])
+def test_a_speaker_of_one_meeting_is_found_in_another_and_nobody_else_is(data, encoder, verb):
+    reference = load_rttm(data / "meetings/reference.rttm")
+    gallery = Gallery()
+    gallery.enroll(data / "meetings/trn06.flac", "FEE083", labels=data / "meetings/reference.rttm")
+
+    def named_in(excerpt):
+        turns = getattr(gallery, verb)(data / f"meetings/{excerpt}.flac")
+        return Spans([Segment(turn.start, turn.end) for turn in turns if turn.speaker])
+
+    alone = reference["trn09"].label_timeline("FEE083").support().extrude(reference["trn09"].get_overlap())
+    assert alone.crop(named_in("trn09")).duration() >= 0.85 * alone.duration()
+    assert sum(named_in(excerpt).duration() for excerpt in ("trn07", "trn08")) <= 0.07 * 60

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from torchvq.core import limits
 from torchvq.diarization.resegmentation import ChangeCost, Segment, resegment
-from torchvq.diarization.speech import FRAME_SECONDS, Speech, Stretch
+from torchvq.diarization.speech import FRAME_SECONDS, WINDOW_FRAMES, Speech, Stretch
 from torchvq.diarization.turns import Turn
 from torchvq.systems.base import Scorer, System
 
-# A window scores lower than the whole turn, so the unknown voice competes from this far under the threshold.
-UNKNOWN_UNDER_THRESHOLD = 0.5
+# A window scores lower than the whole turn, so the unknown voice competes from this far under the threshold:
+# in the shortest window, and in a full one.
+UNKNOWN_UNDER_THRESHOLD = (3.0, 0.5)
 # Scores level off this far from the unknown voice's, or one sure window would outweigh all its neighbours.
 SCORE_SATURATION = 2.0
 CHANGE_COST = ChangeCost(in_pause=0.1, in_speech=0.6)
@@ -50,8 +51,9 @@ class Namer:
 
     def segments(self, speech: Speech, scored: ScoredWindows) -> list[Segment]:
         """Where the best match changes, with one more state for every unknown voice."""
-        unknown = self.threshold - UNKNOWN_UNDER_THRESHOLD
-        evidence = np.tanh((scored.scores - unknown) / SCORE_SATURATION)
+        fullness = np.diff(scored.windows) / WINDOW_FRAMES
+        unknown = self.threshold - np.interp(fullness, [0, 1], UNKNOWN_UNDER_THRESHOLD)
+        evidence = fullness * np.tanh((scored.scores - unknown) / SCORE_SATURATION)
         with_unknown = np.pad(evidence, ((0, 0), (0, 1)))
         return resegment(speech, scored.windows, with_unknown, CHANGE_COST, self.system.compute)
 

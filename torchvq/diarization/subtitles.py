@@ -49,7 +49,7 @@ class Transcript:
                 cues.append(Cue(start, end, text_line=number))
         if not cues:
             raise TorchVQError(
-                f"{path}: holds no cue such as 00:00:01,000 --> 00:00:02,500; give an SRT or WebVTT file"
+                f"{path}: has no times like 00:00:01,000 --> 00:00:02,500; give an SRT or WebVTT file"
             )
         return Transcript(lines, cues, is_webvtt)
 

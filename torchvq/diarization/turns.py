@@ -1,6 +1,6 @@
 """Turns, and what is read from a list of them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -48,7 +48,8 @@ def finished(pieces: Iterable[Turn], duration: float) -> list[Turn]:
 
 def talk_time(turns: Sequence[Turn]) -> dict[str | None, float]:
     """Each speaker's seconds, the longest first."""
-    seconds: Counter = Counter()
+    seconds: dict[str | None, float] = defaultdict(float)
     for turn in turns:
         seconds[turn.speaker] += turn.end - turn.start
-    return {speaker: round(total, TIME_DECIMALS) for speaker, total in seconds.most_common()}
+    longest_first = sorted(seconds, key=lambda speaker: -seconds[speaker])
+    return {speaker: round(seconds[speaker], TIME_DECIMALS) for speaker in longest_first}

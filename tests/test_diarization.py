@@ -161,7 +161,7 @@ def test_from_a_raw_recording_to_named_turns(data, encoder, command):
         return Talk([(speaker, real(data, speaker, take)) for take in takes for speaker in speakers])
 
     episode(range(4), (0, 50)).write("episode1.flac")
-    later = episode((4, 5), (50, 100, 0))
+    later = episode((4, 5), (50, 110, 0))
     command("diarize", "episode1.flac", "--rttm", "episode1.rttm").succeeded()
     command("enroll", "voices.db", "episode1.flac", "--labels", "episode1.rttm").succeeded()
     command("rename", "voices.db", "speaker_1", "Ada").succeeded()

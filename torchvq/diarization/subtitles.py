@@ -48,9 +48,7 @@ class Transcript:
                 start, end = (syntax.timestamp_to_ms(stamp) / 1000 for stamp in stamps)
                 cues.append(Cue(start, end, text_line=number))
         if not cues:
-            raise TorchVQError(
-                f"{path}: has no times like 00:00:01,000 --> 00:00:02,500; give an SRT or WebVTT file"
-            )
+            raise TorchVQError(f"{path}: has no times like 00:00:01,000 --> 00:00:02,500; give an SRT or WebVTT file")
         return Transcript(lines, cues, is_webvtt)
 
     def with_speakers(self, turns: Sequence[Turn]) -> str:

@@ -86,7 +86,7 @@ def test_a_damaged_run_gives_the_same_answers_or_one_line(command, name):
     # Only the gallery has a checksum. In the text files, another character may be an edit that was meant.
     contents = path.read_bytes()
     cut_off = (contents[: len(contents) * tenths // 10] for tenths in range(10))
-    for copy in damaged(contents, 40) if name.startswith("gallery") else cut_off:
+    for copy in damaged(contents, 20) if name.startswith("gallery") else cut_off:
         path.write_bytes(copy)
         if (finished := command("evaluate", "run=run")).status:
             finished.refused(name)

@@ -194,6 +194,17 @@ def test_a_stream_that_cannot_be_heard_is_named():
             listened(audio, **options)
 
 
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
+def test_what_stops_a_stream_reaches_the_caller(capfd, error):
+    def chunks():
+        yield STREAMS["mp3"](SPEECH)
+        raise error("stopped")
+
+    with pytest.raises(error, match="stopped"):
+        listened(chunks())
+    assert capfd.readouterr() == ("", "")
+
+
 def test_a_long_stream_takes_flat_memory():
     chunks = itertools.repeat(SPEECH.tobytes(), 150)
     tracemalloc.start()

@@ -221,7 +221,6 @@ def test_one_label_file_serves_several_recordings(caplog):
         (rttm(*SPANS), {"audio": "a.wav"}, "describes my_talk.v2, not a.wav"),
         (rttm(*SPANS), {"speaker": "cy"}, "no label cy; choose one of al, bo"),
         (rttm(*SPANS) + "SPEAKER my_talk.v2 1 3", {}, "line 3: is not RTTM"),
-        (rttm(("speaker_1", 0, 1)) + rttm(("speaker_1", 0, 1), recording="a"), {"audio": "."}, "one at a time"),
         (rttm(*SPANS) + rttm(*SPANS, recording="a"), {"audio": TALK}, "describes a, my_talk.v2"),
         ("0\t1\tal", {"audio": "."}, "which recording"),
         ("0\t1\tal\n2\t3\t", {}, "line 2: the label is empty"),

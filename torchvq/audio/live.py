@@ -4,7 +4,7 @@ import io
 import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import soundfile
@@ -125,11 +125,24 @@ class _Chunks:
     """Chunks of bytes as a file that cannot seek. A read gives what has come, and waits only if that is nothing."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = filter(None, chunks)
+        self._chunks: Iterator[bytes] = filter(None, chunks)
         self._rest = memoryview(b"")
+        self._error: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        if self._error:
+            raise self._error
 
     def read(self, size: int, /) -> bytes:
-        available = self._rest or memoryview(next(self._chunks, b""))
+        try:
+            available = self._rest or memoryview(next(self._chunks, b""))
+        except BaseException as error:  # PyAV would swallow Ctrl-C, so it waits for the end of the block.
+            self._error = error
+            self._chunks = iter(())
+            return b""
         self._rest = available[size:]
         return bytes(available[:size])
 
@@ -145,7 +158,8 @@ def decode_stream(label: str, chunks: Iterable[bytes], rate: int | None, track: 
         from torchvq.audio import ffmpeg
 
         reading = ffmpeg.Reading(label, track, ignore_length=True, live=True)
-        yield from ffmpeg.read_blocks(_Chunks(itertools.chain([head], chunks)), reading)
+        with _Chunks(itertools.chain([head], chunks)) as pipe:
+            yield from ffmpeg.read_blocks(pipe, reading)
         return
     check_track(label, track, 1)
     layout = wav or _Layout(0, RAW_SAMPLE, 1, rate or 0)

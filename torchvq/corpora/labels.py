@@ -42,8 +42,6 @@ FREQUENCY_MARK = "\\"
 STRANGER = "unknown"
 # What tools write for a recording that had no name.
 NAMELESS_IDS = {"", NAMELESS, RTTM_EMPTY, "waveform"}
-# What diarizers call the voices of each recording anew.
-NUMBERED_VOICE = re.compile(r"(speaker|spk)[ _-]?\d+", re.IGNORECASE)
 # What an overlap leaves of a turn is of no use below this.
 SHORTEST_SPAN_SECONDS = 0.05
 MOST_NAMED = 8
@@ -71,11 +69,7 @@ def read_labels(path: Path, sources: Sequence[Source], speaker: str | None = Non
         for name, spans in _spoken_alone(own).items()
         if name in wanted
     ]
-    counts = Counter(recording.speaker for recording in recordings)
-    for name, count in counts.items():
-        if count > 1 and NUMBERED_VOICE.fullmatch(name):
-            raise TorchVQError(f"{path}: {name} may be another voice in each recording; enroll them one at a time")
-    if overlapped := wanted - counts.keys():
+    if overlapped := wanted - {recording.speaker for recording in recordings}:
         problem = f"{path}: {_some(overlapped)} never speaks alone"
         if not recordings:
             raise TorchVQError(f"{problem}; label some speech that no other label overlaps")

@@ -109,6 +109,6 @@ def _note_columns(path: Path, table: Table) -> None:
     used = dict(table.headings)
     if "start" not in used or "end" in used:
         used.pop("duration", None)
-    if any(heading_key(heading) != column for column, heading in used.items()):
-        columns = ", ".join(f"{heading} as the {column}" for column, heading in used.items())
+    if renamed := {column: heading for column, heading in used.items() if heading_key(heading) != column}:
+        columns = ", ".join(f"{heading} as the {column}" for column, heading in renamed.items())
         _warn("%s: reads %s; data.speaker_column and the like choose others", path, columns)

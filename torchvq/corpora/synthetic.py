@@ -6,6 +6,7 @@ recording has other vowels, another loudness and a slightly different microphone
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,8 @@ from torchvq.core.jit import compiled
 RATE = 16_000
 STEP = 80  # Samples between updates of the filters.
 SECONDS = 3.0
-RECORDINGS_TO_ENROLL, RECORDINGS_TO_TEST = 7, 3
+RECORDINGS_TO_ENROLL = 7
+RECORDINGS_TO_TEST = 3
 # The first three formants of ten vowels, in Hz, for an average adult.
 VOWELS = np.array([
     [290, 2300, 3000], [400, 2000, 2600], [540, 1850, 2500], [680, 1700, 2450], [730, 1100, 2450],
@@ -25,6 +27,40 @@ VOWELS = np.array([
 ])  # fmt: skip
 HIGHER_FORMANTS = np.array([3500, 4500, 5500])
 BANDWIDTHS = np.array([80, 100, 140, 220, 300, 400])
+FORMANTS = len(BANDWIDTHS)
+HIGHEST_FORMANT = 0.48 * RATE
+
+# How voices differ. A spread is the standard deviation of a logarithm, and a pair is a uniform range.
+TRACT_SPREAD = 0.04
+FORMANT_SPREAD = 0.02
+VOWEL_SPREAD = 0.035
+BANDWIDTH_SPREAD = 0.12
+LOWEST_PITCH = 90
+PITCH_RANGE = 2.8  # The highest over the lowest.
+TILT = (0.86, 0.96)
+BREATH = (0.01, 0.05)
+
+# How recordings and their sounds differ.
+SOUND_SECONDS = (0.06, 0.16)
+MOST_SOUNDS_PER_SECOND = 12
+HELD_STEPS = 4  # Each sound is held for these on either side of its centre, and then glides to the next.
+ARTICULATION_SPREAD = 0.05
+MOOD_SPREAD = 0.06
+INTONATION_SPREAD = 0.1
+LOUDNESS = (0.5, 1)
+PAUSE_SHARE = 0.15
+MICROPHONE_SLOPE = 0.1
+ROOM_NOISE = 0.004
+LEVEL = (0.2, 0.8)
+TINY = 1e-9
+
+
+class Voice(NamedTuple):
+    formants: NDArray  # (vowels, FORMANTS), in Hz
+    bandwidths: NDArray
+    pitch: float
+    tilt: float
+    breath: float
 
 
 @dataclass(frozen=True)
@@ -47,34 +83,53 @@ class SyntheticRecording(Source):
 
 
 def speak(seed: int, voice: int, take: int, seconds: float = SECONDS) -> NDArray:
-    """Mono float32 at RATE."""
-    own, now = np.random.default_rng([seed, voice]), np.random.default_rng([seed, voice, take + 1])
-    formants = np.hstack([VOWELS, np.tile(HIGHER_FORMANTS, (len(VOWELS), 1))])
-    formants = formants * np.exp(own.normal(0, 0.04) + own.normal(0, 0.02, 6) + own.normal(0, 0.035, formants.shape))
-    bandwidths, pitch = BANDWIDTHS * np.exp(own.normal(0, 0.12, 6)), 90 * 2.8 ** own.random()
-    tilt, breath = own.uniform(0.86, 0.96), own.uniform(0.01, 0.05)
+    """Mono float32 at RATE, by cascade formant synthesis (Klatt, 1980)."""
+    speaker = _voice(np.random.default_rng([seed, voice]))
+    chance = np.random.default_rng([seed, voice, take + 1])
+    formants, pitch, loudness = _tracks(speaker, seconds, chance)
+    radii = np.exp(-np.pi * speaker.bandwidths / RATE)
+    feedback = 2 * radii * np.cos(2 * np.pi * np.minimum(formants, HIGHEST_FORMANT) / RATE)
+    breath_noise, room_noise = chance.random((2, len(pitch) * STEP), np.float32) - 0.5
 
-    steps, sounds = int(seconds * RATE / STEP), int(seconds * 12) + 2
-    centres = np.cumsum(now.uniform(0.06, 0.16, sounds)) * RATE / STEP
-    targets = np.column_stack([
-        formants[now.integers(len(VOWELS), size=sounds)] * np.exp(now.normal(0, 0.05, (sounds, 6))),
-        pitch * np.exp(now.normal(0, 0.06) + now.normal(0, 0.1, sounds)),
-        now.uniform(0.5, 1, sounds) * (now.random(sounds) > 0.15),
-    ])  # fmt: skip
-    # Each sound is held for a moment, then glides to the next.
-    times = (centres[:, None] + [-4, 4]).ravel()
-    tracks = np.column_stack([np.interp(np.arange(steps), times, column.repeat(2)) for column in targets.T])
-    radii = np.exp(-np.pi * bandwidths / RATE)
-    feedback = 2 * radii * np.cos(2 * np.pi * np.minimum(tracks[:, :6], 0.48 * RATE) / RATE)
-    noise, out = now.random((2, steps * STEP), np.float32) - 0.5, np.empty(steps * STEP, np.float32)
-    _excite_and_filter(feedback, radii**2, tracks[:, 6] / RATE, tracks[:, 7].copy(), tilt, breath * noise[0], out)
-    out[1:] += np.float32(now.normal(0, 0.1)) * out[:-1]
-    hiss = (
-        np.diff(noise[0], 2, prepend=[0, 0]).astype(np.float32)
-        * np.float32(breath)
-        * tracks[:, 7].repeat(STEP).astype(np.float32)
+    voiced = np.empty(len(breath_noise), np.float32)
+    _excite_and_filter(feedback, radii**2, pitch / RATE, loudness, speaker.tilt, speaker.breath * breath_noise, voiced)
+    voiced[1:] += np.float32(chance.normal(0, MICROPHONE_SLOPE)) * voiced[:-1]
+    voiced /= max(np.abs(voiced).max(), TINY)
+
+    high_noise = np.diff(breath_noise, 2, prepend=[0, 0]).astype(np.float32)
+    hiss = high_noise * np.float32(speaker.breath) * loudness.repeat(STEP).astype(np.float32)
+    return (voiced + hiss + ROOM_NOISE * room_noise) * np.float32(chance.uniform(*LEVEL))
+
+
+def _voice(chance: np.random.Generator) -> Voice:
+    average = np.hstack([VOWELS, np.tile(HIGHER_FORMANTS, (len(VOWELS), 1))])
+    tract = chance.normal(0, TRACT_SPREAD)
+    by_formant = chance.normal(0, FORMANT_SPREAD, FORMANTS)
+    by_vowel = chance.normal(0, VOWEL_SPREAD, average.shape)
+    return Voice(
+        formants=average * np.exp(tract + by_formant + by_vowel),
+        bandwidths=BANDWIDTHS * np.exp(chance.normal(0, BANDWIDTH_SPREAD, FORMANTS)),
+        pitch=LOWEST_PITCH * PITCH_RANGE ** chance.random(),
+        tilt=chance.uniform(*TILT),
+        breath=chance.uniform(*BREATH),
     )
-    return (out / max(np.abs(out).max(), 1e-9) + hiss + 0.004 * noise[1]) * np.float32(now.uniform(0.2, 0.8))
+
+
+def _tracks(voice: Voice, seconds: float, chance: np.random.Generator) -> tuple[NDArray, NDArray, NDArray]:
+    """The (steps, FORMANTS) formants, and the (steps,) pitch and loudness, of a string of random vowels."""
+    sounds = int(seconds * MOST_SOUNDS_PER_SECOND) + 2
+    centres = np.cumsum(chance.uniform(*SOUND_SECONDS, sounds)) * RATE / STEP
+    vowels = voice.formants[chance.integers(len(VOWELS), size=sounds)]
+    formants = vowels * np.exp(chance.normal(0, ARTICULATION_SPREAD, vowels.shape))
+    pitch = voice.pitch * np.exp(chance.normal(0, MOOD_SPREAD) + chance.normal(0, INTONATION_SPREAD, sounds))
+    loudness = chance.uniform(*LOUDNESS, sounds) * (chance.random(sounds) > PAUSE_SHARE)
+    steps = np.arange(int(seconds * RATE / STEP))
+    holds = (centres[:, None] + [-HELD_STEPS, HELD_STEPS]).ravel()
+
+    def glide(targets: NDArray) -> NDArray:
+        return np.interp(steps, holds, targets.repeat(2))
+
+    return np.column_stack([glide(formant) for formant in formants.T]), glide(pitch), glide(loudness)
 
 
 @compiled
@@ -82,17 +137,20 @@ def _excite_and_filter(
     feedback: NDArray, damping: NDArray, pitch: NDArray, loudness: NDArray, tilt: float, breath: NDArray, out: NDArray
 ) -> None:
     """Glottal pulses and breath, through a low-pass tilt and a cascade of resonators."""
-    last, before_last = np.zeros(6), np.zeros(6)
-    phase = flow = 0.0
+    last = np.zeros(FORMANTS)
+    before_last = np.zeros(FORMANTS)
+    phase = 0.0
+    flow = 0.0
     for n in range(len(out)):
         step = n // STEP
         phase += pitch[step]
         pulse = np.floor(phase)
         phase -= pulse
-        flow = tilt * flow + loudness[step] * (pulse - pitch[step] + breath[n]) + 1e-9
-        x = flow
-        for k in range(6):
+        flow = tilt * flow + loudness[step] * (pulse - pitch[step] + breath[n]) + TINY  # Subnormals would be slow.
+        sample = flow
+        for k in range(FORMANTS):
             gain = 1 - feedback[step, k] + damping[k]
-            x = gain * x + (feedback[step, k] * last[k] - damping[k] * before_last[k])
-            before_last[k], last[k] = last[k], x
-        out[n] = x
+            sample = gain * sample + (feedback[step, k] * last[k] - damping[k] * before_last[k])
+            before_last[k] = last[k]
+            last[k] = sample
+        out[n] = sample

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchvq.core.errors import TorchVQError
-from torchvq.corpora.text import COMMENT_MARKS, numbered_lines, read_text
+from torchvq.corpora.text import COMMENT, numbered_lines, read_text
 
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 100
@@ -129,7 +129,7 @@ def _separated_rows(path: Path, text: str, needed: Mapping[str, set]) -> Iterato
             raise TorchVQError(f"{path}, line {line}: a quote is not closed at the end of its cell; mend it") from None
         at += line_count
         cells = [cell.strip() for cell in cells] + [""] * len(header)
-        if not any(cell.strip(RULE) for cell in cells) or (cells[0].startswith(COMMENT_MARKS) and not any(cells[1:])):
+        if not any(cell.strip(RULE) for cell in cells) or (COMMENT.match(cells[0]) and not any(cells[1:])):
             continue
         if any(cells[len(header) :]):
             raise TorchVQError(f"{path}, line {line}: has more cells than the header; quote any with {separator!r}")

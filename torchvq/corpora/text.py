@@ -10,8 +10,8 @@ from torchvq.core import limits
 from torchvq.core.errors import TorchVQError
 
 BYTE_ORDER_MARK = "\ufeff"
-# The last is the fence of a list that was copied out of Markdown.
-COMMENT_MARKS = ("#", "// ", "```")
+# A comment, but no spreadsheet error such as `#N/A`; or the fence of a list that was copied out of Markdown.
+COMMENT = re.compile(r"#(?!N/A|NAME\?|[A-Z/0]+!)|// |```")
 LINES_TO_JUDGE = 1000
 QUOTED = re.compile(r'"[^"]*"')
 DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d+(\s|$))")
@@ -42,7 +42,7 @@ def _contents(path: Path) -> bytes:
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     """Each line and its number, without the space around it. Blank lines and comments are passed over."""
     for number, line in enumerate(text.split("\n"), 1):
-        if (stripped := line.strip()) and not stripped.startswith(COMMENT_MARKS):
+        if (stripped := line.strip()) and not COMMENT.match(stripped):
             yield number, stripped
 
 

@@ -11,7 +11,18 @@ from threadpoolctl import threadpool_limits
 
 from torchvq.kernels import choose_device
 
-SUITES = ("scoring", "search", "clustering", "mixtures", "features", "scale", "gallery", "contention", "commands")
+SUITES = (
+    "scoring",
+    "search",
+    "clustering",
+    "mixtures",
+    "features",
+    "encoder",
+    "scale",
+    "gallery",
+    "contention",
+    "commands",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

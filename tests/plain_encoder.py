@@ -19,7 +19,7 @@ class PlainCamPlusPlus(torch.nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         """Mean-normalised filterbanks of one length, (B, T, 80) -> (B, 192)."""
-        x = self._front(frames.mT[:, None])
+        x = self._front(frames.transpose(1, 2)[:, None])
         x = functional.conv1d(x, self.weights["xvector.tdnn.linear.weight"], stride=2, padding=2)
         x = self._norm(x, "xvector.tdnn.nonlinear.batchnorm").relu()
         for block, dilation in enumerate(BLOCK_DILATIONS, 1):

@@ -4,7 +4,6 @@ Every family multiplies four neighbouring bytes and adds them into one 32-bit la
 the same signed (Arm) or unsigned (x86), and all families give the same whole numbers. Bytes are passed by address.
 """
 
-import platform
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined]
 from torch import Tensor
 
 from torchvq.kernels.cpu.simd import (
@@ -100,7 +100,7 @@ def _family() -> _Family | None:
         return _Family(16, _add_with_vnni if "+avx512vnni" in features else _add_with_pairs)
     if "+avx2" in features:
         return _Family(8, _add_with_vnni if "+avxvnni" in features else _add_with_pairs)
-    if platform.machine().lower() in ("aarch64", "arm64") and torch.cpu.get_capabilities().get("dot"):
+    if __cpu_features__.get("ASIMDDP"):  # LLVM does not list this feature on every system.
         return _Family(4, _add_with_sdot)
     return None
 

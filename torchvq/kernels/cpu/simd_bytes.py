@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined]
@@ -89,7 +89,7 @@ def _add_with_sdot(builder: Any, sums: Any, levels: Any, weights: Sequence[Any])
     groups = _load_as(builder, ir.VectorType(_INT, STEP // GROUP), levels, _INT(0))
     signature = ir.FunctionType(sums.type, [sums.type, sums.type, groups.type])
     for index, weight in enumerate(weights):
-        text = f".arch_extension dotprod\nsdot $0.4s, $2.16b, $3.4b[{index}]"
+        text = f".arch armv8.4-a\nsdot $0.4s, $2.16b, $3.4b[{index}]"
         sums = builder.asm(signature, text, "=w,0,w,w", [sums, weight, groups], side_effect=False)
     return sums
 
@@ -101,6 +101,7 @@ def _family() -> _Family | None:
     if "+avx2" in features:
         return _Family(8, _add_with_vnni if "+avxvnni" in features else _add_with_pairs)
     if __cpu_features__.get("ASIMDDP"):  # LLVM does not list this feature on every system.
+        binding.initialize_native_asmparser()
         return _Family(4, _add_with_sdot)
     return None
 

@@ -20,12 +20,16 @@ from torchvq.core.timing import Stopwatch
 from torchvq.corpora.synthetic import RATE, speak
 from torchvq.gallery.gallery import Gallery
 from torchvq.gallery.results import Identification
-from torchvq.kernels import Kernels
+from torchvq.kernels import Compute, Kernels
 from torchvq.kernels.choice import Unavailable, fused_kernels
 from torchvq.kernels.examples import EXAMPLES, TOLERANCE, Inputs, error_of
 from torchvq.kernels.fused import FusedKernels
 from torchvq.kernels.guard import first_line
 from torchvq.kernels.verdicts import Verdicts
+from torchvq.models.encoder import choice as encoders
+from torchvq.models.encoder import weights
+from torchvq.models.encoder.campplus import CamPlusPlus
+from torchvq.models.encoder.layers import fold
 
 PACKAGES = ("torchvq", "torch", "torchaudio", "triton", "numba", "numpy")
 # The size of a timed call: frames in a sequence, and as many sequences as speakers.
@@ -74,6 +78,8 @@ class SelfTest:
             Verdicts(self.kernels.cache_folder(), self.kernels.compiled_for(self.device)).forget_faults()
         for primitive in EXAMPLES:
             yield _caught(primitive, TOLERANCE, partial(self._kernel, primitive))
+        if weights.is_installed():
+            yield _caught("encoder", encoders.TOLERANCE, self._encoder)
         with tempfile.TemporaryDirectory() as folder:
             _record_voices(Path(folder))
             for recipe, model in GALLERIES:
@@ -99,6 +105,16 @@ class SelfTest:
         with all_torch_threads():
             reference_seconds = self._least_seconds(partial(call, Kernels()))
         return error, reference_seconds / fused_seconds
+
+    @isolated()
+    def _encoder(self) -> tuple[float, float]:
+        """Its error is a cosine distance."""
+        published = weights.read(weights.weights_file(), self.device)
+        reference = CamPlusPlus(fold(published))
+        network = encoders.lower_precision(published, Compute(self.device, "auto")) or reference
+        clips = encoders.check_clips(self.device)
+        speed_ratio = self._least_seconds(partial(reference, clips)) / self._least_seconds(partial(network, clips))
+        return encoders.error_of(network, published, self.device), speed_ratio
 
     def _gallery(self, folder: Path, recipe: str, model: str | None) -> tuple[float, float]:
         """Rounding can steer training to another optimum, so scores are compared on one gallery, and names on two."""

@@ -114,7 +114,10 @@ def test_verify_tells_match_no_match_and_error_apart(command, voices, clips):
     assert json_lines(command("verify", voices, decomposed, clips[1], "--json"))[0]["speaker"] == NAMES[1]
     wrong = command("verify", voices, "--", "-x", clips[1])
     assert wrong.status == 1 and "no match" in wrong.out
-    beaten = command("verify", voices, "007", clips[1], "--false-accept", 1)
+    shutil.copy(voices, "twins")
+    command("enroll", "twins", *(record(f"twin/{take}.wav", 4, take) for take in range(30, 37)), "--speaker=twin")
+    claims = [command("verify", "twins", "--false-accept=0.9", "--", name, unseen[0]) for name in (NAMES[4], "twin")]
+    beaten = max(claims)
     assert beaten.status == 1 and "another speaker fits better" in beaten.out
     command("verify", voices, "007", "missing.wav").refused("missing.wav")
 

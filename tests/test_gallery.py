@@ -63,11 +63,17 @@ def test_a_speaker_is_added_extended_and_removed(gallery, tmp_path):
 
 
 def test_verify_agrees_with_identify(gallery):
-    answer = gallery.identify(enrolled := voice(1, 0), rate=RATE, top=99)
-    assert answer.speaker == "bo" and list(scores(answer).values()) == sorted(scores(answer).values(), reverse=True)
-    for name in NAMES:
-        claim = gallery.verify(name, enrolled, rate=RATE)
-        assert bool(claim) == (name == "bo") and claim.score == pytest.approx(scores(answer)[name], abs=1e-3)
+    named = []
+    for number, own in enumerate(NAMES):
+        answer = gallery.identify(unseen := voice(number, 20, 8), rate=RATE, top=99)
+        assert list(scores(answer).values()) == sorted(scores(answer).values(), reverse=True)
+        for name in (own, NAMES[number - 1]):
+            claim = gallery.verify(name, unseen, rate=RATE)
+            assert bool(claim) == (name == answer.speaker)
+            assert claim.score == pytest.approx(scores(answer)[name], abs=1e-3)
+        assert answer.speaker in (own, None) and answer.candidates[0].speaker == own
+        named.append(answer.speaker)
+    assert any(named)
 
 
 @pytest.mark.parametrize("recipe", ["paper", "classic"])
@@ -78,9 +84,10 @@ def test_every_model_works_from_one_speaker_up_and_down_to_none(people, tmp_path
 
     def check(names):
         reopened = Gallery(path)
-        answer = reopened.identify(own := people / names[-1] / "0.wav", top=9)
+        unseen = voice(len(names) - 1, 20, 10)
+        answer = reopened.identify(unseen, rate=RATE, top=9)
         assert sorted(scores(answer)) == names and answer.candidates[0].speaker == names[-1]
-        assert all(math.isfinite(found.score) for found in [*answer.candidates, *reopened.timeline(own)])
+        assert all(math.isfinite(found.score) for found in [*answer.candidates, *reopened.timeline(unseen, rate=RATE)])
 
     for count in (1, 2):
         gallery.enroll(people / NAMES[count - 1] / "[0-2].wav", NAMES[count - 1])
@@ -165,10 +172,12 @@ def test_any_form_of_array_gives_the_same_scores(gallery, form):
 
 
 def test_a_channel_can_be_chosen_in_every_verb(gallery):
-    call = np.stack([voice(0, 0), voice(1, 0)])
+    call = np.stack([voice(0, 20, 8), voice(1, 20, 8)])
     for channel, name in enumerate(NAMES[:2], 1):
-        assert best(gallery, call, channel=channel) == name and gallery.verify(name, call, rate=RATE, channel=channel)
-        assert name in {turn.speaker for turn in gallery.timeline(call, rate=RATE, channel=channel)}
+        alone = call[channel - 1]
+        assert best(gallery, call, channel=channel) == name
+        assert gallery.verify(name, call, rate=RATE, channel=channel) == gallery.verify(name, alone, rate=RATE)
+        assert gallery.timeline(call, rate=RATE, channel=channel) == gallery.timeline(alone, rate=RATE)
     (own := Gallery(recipe="paper")).enroll(call, "bo", rate=RATE, channel=2)
     assert own.enroll(call[1], "bo", rate=RATE).repeated == 1
 

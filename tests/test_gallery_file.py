@@ -18,9 +18,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from galleries import stored_gallery
 from safetensors.torch import save_file
 
+from galleries import stored_gallery
 from support import record, record_speakers
 from torchvq import Gallery, TorchVQError
 from torchvq.cli import main as cli
@@ -30,7 +30,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork")
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs to act as other users")
 
 NAMES = ["al", "bo", "cy"]
-STORED_NAMES = ["007", "Ada", "José (1)"]
 OWNER, COLLEAGUE, TEAM = 60001, 60002, 60003
 # Forked, so that each child need not import torch again.
 FORK = multiprocessing.get_context("fork")
@@ -189,7 +188,7 @@ def test_ctrl_c_has_its_own_status_and_leaves_no_half_of_a_new_gallery(tmp_path,
 def test_processes_that_enroll_at_once_all_land(tmp_path, path, version_2, kind):
     target, earlier = {
         "new": (tmp_path / "new/voices", []),
-        "version 2": (version_2, STORED_NAMES),
+        "version 2": (version_2, names_in(version_2)),
         "version 3": (path, NAMES),
     }[kind]
     names = ["p0", "p1", "p2"]

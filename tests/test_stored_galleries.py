@@ -3,13 +3,12 @@
 import shutil
 
 import pytest
-from galleries import FOLDER, stored_gallery
 
+from galleries import FOLDER, NAMES, stored_gallery
 from support import metrics_of
 from torchvq import Gallery, TorchVQError
 from torchvq.corpora.synthetic import RATE, speak
 
-NAMES = ["007", "José (1)", "Ada"]
 STORED = sorted(path.stem for path in FOLDER.glob("*.xz") if not path.stem.endswith(".tar"))
 
 
@@ -20,7 +19,9 @@ def heard_right(gallery, names=NAMES):
 
 
 @pytest.mark.parametrize("stored", STORED)
-def test_a_stored_gallery_answers_untouched_and_its_first_change_loses_nothing(stored, tmp_path):
+def test_a_stored_gallery_answers_untouched_and_its_first_change_loses_nothing(stored, tmp_path, request):
+    if "neural" in stored:
+        request.getfixturevalue("encoder")
     path = stored_gallery(stored, tmp_path)
     before = path.read_bytes()
     gallery = Gallery(path)

@@ -11,7 +11,7 @@ from torchvq.systems.enrollment import EnrollmentFeatures, Origin
 
 # Voices are compared with everyone's. Past this many speakers that is done only on request, so that the cost of a
 # change stops growing.
-MOST_SPEAKERS = 5000
+MOST_SPEAKERS = 2000
 ID_DIGITS = 8
 
 

@@ -19,7 +19,7 @@ from torchvq.gallery import store, updates
 from torchvq.kernels import Compute
 from torchvq.models.encoder.weights import is_installed
 from torchvq.systems.enrollment import EnrollmentFeatures
-from torchvq.systems.neural.scoring import EMBEDDINGS
+from torchvq.systems.neural.voices import EMBEDDINGS
 
 FEW = 10
 MANY = 100_000

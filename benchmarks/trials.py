@@ -12,14 +12,17 @@ import torch
 from sklearn.metrics import roc_curve
 from torch.nn.functional import normalize
 
+from torchvq.core.ragged import Ragged
 from torchvq.core.timing import Stopwatch
 from torchvq.evaluation.trial_list import TrialList
 from torchvq.evaluation.verification import verify
 from torchvq.experiments import curves
 from torchvq.features.extraction import Extracted
+from torchvq.features.streams import Features
 from torchvq.gallery.contents import Contents
 from torchvq.kernels import Compute
 from torchvq.systems.enrollment import EnrollmentFeatures, train
+from torchvq.systems.neural.voices import CUT, EMBEDDINGS
 from torchvq.systems.recipe import RECIPES
 
 TAKES = 120  # Of each speaker.
@@ -34,7 +37,8 @@ def made_up(system, speakers):
     """TAKES recordings of each speaker, one after another."""
     voices = torch.randn(speakers, 1, DIMENSIONS)
     embeddings = normalize((voices + SESSION_DEVIATION * torch.randn(speakers, TAKES, DIMENSIONS)).flatten(0, 1))
-    return system.of_embeddings(embeddings, torch.full((len(embeddings),), SECONDS), like=torch.randn(16_000))
+    streams = {EMBEDDINGS: Ragged.pack(embeddings[:, None]), CUT: Ragged.pack(torch.zeros(len(embeddings), 1))}
+    return Features.of(streams, torch.full((len(embeddings),), SECONDS))
 
 
 def write_list(root, speakers, pairs):

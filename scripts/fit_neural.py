@@ -31,8 +31,9 @@ from torchvq.systems.neural.voices import Voices
 from torchvq.systems.recipe import RECIPES
 
 CORPORA = ("speechocean", "librispeech", "commands", "studio")
-FITTED = ("bar", "bar_per_deviation", "bar_when_long", "bar_per_cohort", "gain_per_octave")
+FITTED = ("bar", "bar_when_long", "bar_per_cohort", "gain_per_octave")
 GALLERIES = 30
+TRIALS = 4000  # The most of each case that are fitted on.
 CHANGED_FILES = 240
 STRICT_FALSE_ACCEPT = 0.01
 # The loss: impostors named beyond this share, and members missed, on a step this soft.
@@ -114,6 +115,10 @@ class Trials(NamedTuple):
         return gain * self.best - bars(gain * self.cohort, self.seconds, speakers, settings)
 
 
+def some_of(rows):
+    return torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:TRIALS]
+
+
 def trials_of(corpus, foreign, covariance):
     """By the kind of probe, and the speakers enrolled of this corpus and of another."""
     draw = random.Random(0)
@@ -136,7 +141,8 @@ def trials_of(corpus, foreign, covariance):
                 rows[kind, own, others].append(
                     (best, cohort, gap, probes.features.seconds, truth >= 0, truth == nearest)
                 )
-    return {case: Trials(*map(torch.cat, zip(*parts))) for case, parts in rows.items()}
+    columns = {case: [torch.cat(column) for column in zip(*parts)] for case, parts in rows.items()}
+    return {case: Trials(*(column[some_of(own[0])] for column in own)) for case, own in columns.items()}
 
 
 def rates(case, trials, settings, step):
@@ -158,7 +164,7 @@ def fit(cases):
         return total
 
     first = [getattr(start, name) for name in FITTED]
-    found = scipy.optimize.minimize(loss, first, method="L-BFGS-B", bounds=[(0, 1)] * len(first), options={"eps": 1e-3})
+    found = scipy.optimize.minimize(loss, first, method="L-BFGS-B", bounds=[(0, 1)] * len(first), options={"eps": 1e-3, "maxiter": 12})
     settings = replace(start, **{name: round(float(value), 3) for name, value in zip(FITTED, found.x)})
     # The deviation takes a stricter rate's threshold as far as impostors need, in the median case.
     shares = torch.tensor([1 - BAR_FALSE_ACCEPT, 1 - STRICT_FALSE_ACCEPT])

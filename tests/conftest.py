@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -6,8 +7,10 @@ import torch
 from hypothesis import Phase, settings
 
 from support import Finished
+from tiny_encoder import tiny_encoder, tiny_encoder_folder  # noqa: F401
 from torchvq.cli import main as cli
-from torchvq.kernels import choose_kernels
+from torchvq.kernels import Kernels
+from torchvq.kernels.cpu.backend import CpuKernels
 
 MODELS = os.environ.get("TORCHVQ_MODELS")
 
@@ -18,6 +21,14 @@ settings.load_profile("quick")
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def no_word_of_compiling(request, monkeypatch):
+    """With a cold cache, that note would land in whichever test runs first."""
+    if request.path.name != "test_fallbacks.py":
+        quiet = [lambda record: not record.getMessage().startswith("compiling")]
+        monkeypatch.setattr(logging.getLogger("torchvq.kernels.guard"), "filters", quiet)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -55,9 +66,9 @@ def data():
 @pytest.fixture(scope="session", params=["torch", "numba", "triton"])
 def backend(request):
     """Kernels and their device. Without a GPU, Triton's programs run in its interpreter."""
+    # Bare, as `choose_kernels` would hide a broken kernel behind the reference.
     if request.param != "triton":
-        cpu = torch.device("cpu")
-        return choose_kernels(cpu, "torch" if request.param == "torch" else "auto"), cpu
+        return Kernels() if request.param == "torch" else CpuKernels(), torch.device("cpu")
     pytest.importorskip("triton")
     from torchvq.kernels.cuda.backend import CudaKernels
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from torchvq.core.errors import TorchVQError, UnusableAudio
 
 if TYPE_CHECKING:
+    from torchvq.embeddings import compare, embed
     from torchvq.features.lpc import LPC
     from torchvq.features.mfcc import MFCC
     from torchvq.functional import best_speakers, distortion, kmeans, lbg, quantize
@@ -19,8 +20,10 @@ __all__ = [
     "TorchVQError",
     "UnusableAudio",
     "best_speakers",
+    "compare",
     "diarize",
     "distortion",
+    "embed",
     "kmeans",
     "lbg",
     "quantize",
@@ -32,8 +35,10 @@ _HOMES = {
     "LPC": "features.lpc",
     "MFCC": "features.mfcc",
     "best_speakers": "functional",
+    "compare": "embeddings",
     "diarize": "gallery.diarize",
     "distortion": "functional",
+    "embed": "embeddings",
     "kmeans": "functional",
     "lbg": "functional",
     "quantize": "functional",

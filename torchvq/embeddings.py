@@ -1,5 +1,6 @@
 """Voices without a gallery: embeddings for a vector database, and whether two recordings are of one person."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -88,7 +89,13 @@ def embed(
             raise result
         embeddings.append(result[None])
     together = torch.cat(embeddings)
-    return together[0] if inputs.is_one_recording(audio) else together
+    return together[0] if _is_one(audio) else together
+
+
+def _is_one(audio: Audio | Iterable[Audio]) -> bool:
+    if isinstance(audio, str | os.PathLike):
+        return audio == inputs.STANDARD_INPUT or inputs.as_path(audio).is_file()
+    return hasattr(audio, "read") or not isinstance(audio, list | tuple | set | Iterator)
 
 
 def embed_each(sources: Sequence[Source], encoder: Encoder, channel: int | None) -> Iterator[Tensor | UnusableAudio]:

@@ -42,7 +42,7 @@ class EncoderSettings:
 
 @dataclass(frozen=True)
 class ScoringSettings:
-    """Similarities are Fisher's z of a cosine. `scripts/fit_neural.py` fits the last six, for CAM++."""
+    """Similarities are Fisher's z of a cosine. `scripts/fit_neural.py` fits the last five, for CAM++."""
 
     prior_pieces: float = 50  # What "no WCCN" counts for, against the pieces that the gallery has heard.
     band_weight: float = 2  # Of the band covariance, beside the gallery's own.
@@ -52,13 +52,14 @@ class ScoringSettings:
     classic_weight: float = 0.4
     cohort: int = 5  # The runners-up who tell how much a probe resembles everyone.
     short_seconds: float = 2  # A longer probe raises an impostor's similarity.
+    # For each normal quantile that more speakers add. It guards galleries far larger than any that is fitted on.
+    bar_per_deviation: float = 0.03
 
-    bar: float = 0.41  # What 5% of impostors reach, against one speaker with a short probe.
-    bar_per_deviation: float = 0.035  # For the normal quantile that more speakers add.
-    bar_when_long: float = 0.21
-    bar_per_cohort: float = 0.36
-    gain_per_octave: float = 0.1  # Makes up for the treble that only one side has.
-    deviation: float = 0.07  # Of an impostor's best similarity.
+    bar: float = 0.466  # What 5% of impostors reach, against one speaker with a short probe.
+    bar_when_long: float = 0.128
+    bar_per_cohort: float = 0.351
+    gain_per_octave: float = 0.091  # Makes up for the treble that only one side has.
+    deviation: float = 0.086  # Of an impostor's best similarity.
 
     def __post_init__(self) -> None:
         require_range("scoring.prior_pieces", self.prior_pieces, 1, limits.SPEAKERS)

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 
 from torchvq.core.ragged import Ragged
 from torchvq.models.base import Tensors
+from torchvq.models.whitening import whitening_of
 from torchvq.systems.neural.settings import ScoringSettings
 from torchvq.systems.neural.voices import Voices, band_gaps
 
@@ -44,11 +45,11 @@ class Similarity:
 
     @cached_property
     def within_band(self) -> Tensor:
-        return _whitening(self._covariance).to(self.device)
+        return whitening_of(self._covariance).to(self.device)
 
     @cached_property
     def across_bands(self) -> Tensor:
-        return _whitening(self._covariance + self._band_covariance).to(self.device)
+        return whitening_of(self._covariance + self._band_covariance).to(self.device)
 
     def gaps(self, first: Tensor, second: Tensor) -> Tensor:
         """`band_gaps`, but zero within one band."""
@@ -101,7 +102,3 @@ class SpeakerIndex:
     def _with_lengths(self, whitening: Tensor) -> tuple[Tensor, Tensor]:
         lengths = [(some @ whitening).norm(dim=1) for some in self.speakers.means.split(ROWS_AT_ONCE)]
         return whitening, torch.cat(lengths).clamp_(min=torch.finfo().tiny)
-
-
-def _whitening(covariance: Tensor) -> Tensor:
-    return torch.linalg.cholesky(covariance).inverse().T.float().contiguous()

@@ -21,6 +21,7 @@ from torchvq.models.base import Tensors
 from torchvq.systems import ubm
 from torchvq.systems.base import Change, Enrolled, Scorer, System, probes_at_once
 from torchvq.systems.neural import doubts
+from torchvq.systems.neural.calibration import bars, calibrated
 from torchvq.systems.neural.scoring import NeuralScorer
 from torchvq.systems.neural.second_opinion import SecondOpinion
 from torchvq.systems.neural.settings import Embed
@@ -104,14 +105,18 @@ class NeuralSystem(System):
 
     def compare(self, shared: Tensors, recordings: Features, first: Tensor, second: Tensor) -> Tensor:
         """By the encoder alone, so both orders of a pair score the same."""
-        voices = Voices.of(recordings).to(self.compute.device)
-        return (
-            self.similarity(shared)
-            .of_pairs(voices, first.to(voices.means.device), second.to(voices.means.device))
-            .cpu()
-        )
+        device = self.compute.device
+        voices = Voices.of(recordings).to(device)
+        return self._similarity(shared).of_pairs(voices, first.to(device), second.to(device)).cpu()
 
-    def similarity(self, shared: Tensors) -> Similarity:
+    def score_pair(self, pair: Features) -> float:
+        """The calibrated score of two recordings, as if the longer were the one speaker of a gallery."""
+        no_wccn = within_speaker_sums(Ragged.pack(Voices.of(pair).means[:, None]))
+        similarity = self.compare(no_wccn, pair, torch.tensor([0]), torch.tensor([1]))
+        bar = bars(torch.zeros(1), pair.seconds.amin(0, keepdim=True), 1, self.recipe.scoring)
+        return float(calibrated(similarity[None], bar, self.recipe.scoring))
+
+    def _similarity(self, shared: Tensors) -> Similarity:
         return Similarity(shared, self._band_covariance, self.recipe.scoring, self.compute.device)
 
     @cached_property
@@ -119,7 +124,7 @@ class NeuralSystem(System):
         return self.recipe.encoder.band_covariance()
 
     def _index(self, enrolled: Enrolled) -> SpeakerIndex:
-        return SpeakerIndex(Voices(**enrolled.stacked), self.similarity(enrolled.shared))
+        return SpeakerIndex(Voices(**enrolled.stacked), self._similarity(enrolled.shared))
 
 
 class _PairSystem(NeuralSystem):

@@ -31,7 +31,8 @@ from torchvq.systems.neural.voices import Voices
 from torchvq.systems.recipe import RECIPES
 
 CORPORA = ("speechocean", "librispeech", "commands", "studio")
-FITTED = ("bar", "bar_when_long", "bar_per_cohort", "gain_per_octave")
+FITTED = ("bar", "bar_when_long", "bar_per_cohort")
+FIRST_GUESS = (0.5, 0.2, 0.2)
 GALLERIES = 30
 TRIALS = 4000  # The most of each case that are fitted on.
 CHANGED_FILES = 240
@@ -105,14 +106,12 @@ class Trials(NamedTuple):
 
     best: torch.Tensor
     cohort: torch.Tensor
-    gap: torch.Tensor
     seconds: torch.Tensor
     member: torch.Tensor
     right: torch.Tensor
 
     def margins(self, speakers, settings):
-        gain = 1 + settings.gain_per_octave * self.gap
-        return gain * self.best - bars(gain * self.cohort, self.seconds, speakers, settings)
+        return self.best - bars(self.cohort, self.seconds, speakers, settings)
 
 
 def some_of(rows):
@@ -122,7 +121,7 @@ def some_of(rows):
 def trials_of(corpus, foreign, covariance):
     """By the kind of probe, and the speakers enrolled of this corpus and of another."""
     draw = random.Random(0)
-    settings = replace(SYSTEM.recipe.scoring, gain_per_octave=0)
+    settings = SYSTEM.recipe.scoring
     voices = {kind: Voices.of(probes.features) for kind, probes in corpus.probes.items()}
     rows = defaultdict(list)
     for own, others in ((1, 0), (3, 0), (len(corpus.enrolled) // 2, 0), (1, 9)):
@@ -133,14 +132,11 @@ def trials_of(corpus, foreign, covariance):
             similarity = Similarity(SYSTEM.fit_shared(speakers), covariance, settings, torch.device("cpu"))
             index = SpeakerIndex(Voices.of(speakers), similarity)
             for kind, probes in corpus.probes.items():
-                similarities, gaps = index(voices[kind])
+                similarities, _ = index(voices[kind])
                 best, nearest = similarities.max(1)
                 truth = torch.tensor([names.index(name) if name in names else -1 for name in probes.speakers])
                 cohort = cohort_means(similarities, settings.cohort)
-                gap = gaps.gather(1, nearest[:, None])[:, 0]
-                rows[kind, own, others].append(
-                    (best, cohort, gap, probes.features.seconds, truth >= 0, truth == nearest)
-                )
+                rows[kind, own, others].append((best, cohort, probes.features.seconds, truth >= 0, truth == nearest))
     columns = {case: [torch.cat(column) for column in zip(*parts)] for case, parts in rows.items()}
     return {case: Trials(*(column[some_of(own[0])] for column in own)) for case, own in columns.items()}
 
@@ -163,8 +159,7 @@ def fit(cases):
             total += weight * (max(0, impostors - TOLERATED) + (1 - members) / 4)
         return total
 
-    first = [getattr(start, name) for name in FITTED]
-    found = scipy.optimize.minimize(loss, first, method="L-BFGS-B", bounds=[(0, 1)] * len(first), options={"eps": 1e-3, "maxiter": 12})
+    found = scipy.optimize.minimize(loss, FIRST_GUESS, method="Nelder-Mead", options={"xatol": 2e-3, "fatol": 1e-3})
     settings = replace(start, **{name: round(float(value), 3) for name, value in zip(FITTED, found.x)})
     # The deviation takes a stricter rate's threshold as far as impostors need, in the median case.
     shares = torch.tensor([1 - BAR_FALSE_ACCEPT, 1 - STRICT_FALSE_ACCEPT])

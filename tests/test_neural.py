@@ -26,7 +26,7 @@ CPU = Compute.choose("cpu")
 WIDTH = 192
 SCORING = ScoringSettings(
     prior_pieces=7, band_weight=3, shortlist=1, cohort=2, short_seconds=3,
-    bar=0.3, bar_per_deviation=0.05, bar_when_long=0.1, bar_per_cohort=0.2, gain_per_octave=0.15, deviation=0.09,
+    bar=0.3, bar_per_deviation=0.05, bar_when_long=0.1, bar_per_cohort=0.2, deviation=0.09,
 )  # fmt: skip
 
 
@@ -62,8 +62,8 @@ def test_scores_follow_the_formula():
     for probe, cut, length in zip(probes.streams["embeddings"].rows.double().numpy(), probe_cuts, seconds):
         row = []
         for mean, gap in zip(own.mean(1), np.abs(np.subtract(speaker_cuts, cut))):
-            whitening, gain = (across, 1 + 0.15 * gap) if gap > 0.25 else (within, 1)
-            row.append(gain * np.arctanh(1 - scipy.spatial.distance.cosine(probe @ whitening, mean @ whitening)))
+            whitening = across if gap > 0.25 else within
+            row.append(np.arctanh(1 - scipy.spatial.distance.cosine(probe @ whitening, mean @ whitening)))
         crowding = scipy.stats.norm.ppf(0.95 ** (1 / 5)) - scipy.stats.norm.ppf(0.95)
         bar = 0.3 + 0.05 * crowding + 0.1 * max(0, 1 - 3 / length) + 0.2 * np.mean(sorted(row)[-3:-1])
         expected.append((np.array(row) - bar) / 0.09 + (gumbel.isf(0.05) - gumbel.mean()) / gumbel.std())
@@ -107,11 +107,12 @@ def test_the_classic_score_settles_a_close_call_and_raises_nobody():
 
     system, alone = system_with(ScoringSettings()), system_with(ScoringSettings(shortlist=1))
     twins = Features.concatenate([recordings([0], 1), recordings([0], 1), recordings([5], 1)])
-    speakers = enrolled(system, system.keep(with_frames(twins, [0, 1, 2], 0)))
-    probes = with_frames(recordings([0, 0, 0], 2), [0, 1, 2], 1)
+    speakers = enrolled(system, system.keep(with_frames(twins, [3, 4, 5], 0)))
+    probes = Features.concatenate([with_frames(recordings([0, 0, 0], take), [3, 4, 5], take) for take in range(2, 7)])
     both, encoder_only = system.scorer(speakers).score(probes), alone.scorer(speakers).score(probes)
-    assert both[0, 0] > both[0, 1] and both[1, 1] > both[1, 0]
-    assert both[2].argmax() != 2 and (both <= encoder_only).all()
+    winners = both.argmax(1).view(5, 3)
+    assert (winners[:, :2] == torch.arange(2)).sum() >= 9
+    assert (winners != 2).all() and (both <= encoder_only).all()
 
 
 def test_a_pair_scores_the_same_in_either_order_and_in_any_list():

@@ -108,10 +108,13 @@ def test_changed_audio_keeps_its_name_and_a_narrow_speaker_attracts_nobody(data,
 
 def test_a_speaker_from_another_source_attracts_few_of_its_strangers(data, encoder):
     studio, ocean = data / "studio", data / "speechocean"
-    member, *strangers = speakers_of(studio)
-    gallery = gallery_of(studio, [member], gallery_of(ocean, speakers_of(ocean)[:9]))
-    assert named(gallery, clips_of(studio, [member], 10)).count(member) >= 9
-    assert named(gallery, clips_of(studio, strangers, 5)).count(None) >= 41
+    gallery, names, right, attracted = gallery_of(ocean, speakers_of(ocean)[:9]), speakers_of(studio), [], []
+    for member in names[::2]:
+        clips = clips_of(studio, names, 3)
+        for name, path in zip(named(gallery_of(studio, [member], gallery), clips), clips):
+            (right if path.parent.name == member else attracted).append(name == member)
+        gallery.remove(member)
+    assert np.mean(right) >= 0.85 and np.mean(attracted) <= 0.07
 
 
 def test_long_clips_of_strangers_stay_unknown(data, encoder):

@@ -10,7 +10,7 @@ from torchvq.systems.neural.similarity import SpeakerIndex
 from torchvq.systems.neural.voices import EMBEDDINGS, Voices
 
 # Two speakers' means are of one person from this calibrated score on. A note must be true, so it is far past a name's.
-ALIKE_SCORE = 5.0
+ALIKE_SCORE = 7.0
 # A recording sounds like another speaker if it would get their name, and is this much nearer them than its own.
 MISFILED_MARGIN = 0.3
 # It sounds like nobody if it is under this share of the way to where its speaker's other recordings usually are.

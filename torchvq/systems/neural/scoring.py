@@ -18,9 +18,9 @@ class NeuralScorer(Scorer):
 
     def score(self, probes: Features, top: int | None = None) -> Tensor:
         settings = self.settings
-        similarities, gaps = self.index(Voices.of(probes))
+        similarities, apart = self.index(Voices.of(probes))
         cohorts = cohort_means(similarities, settings.cohort)
         bar = bars(cohorts, probes.group_seconds, similarities.shape[1], settings)
-        full_band = (gaps == 0) & (self.index.speakers.cuts[:, 1] <= settings.same_band_octaves)
+        full_band = ~apart & (self.index.speakers.cuts[:, 1] <= settings.same_band_octaves)
         self.second_opinion.settle(similarities, full_band, probes)
         return calibrated(similarities, bar, settings)

@@ -42,7 +42,7 @@ class EncoderSettings:
 
 @dataclass(frozen=True)
 class ScoringSettings:
-    """Similarities are Fisher's z of a cosine. `scripts/fit_neural.py` fits the last five, for CAM++."""
+    """Similarities are Fisher's z of a cosine. `scripts/fit_neural.py` fits the `bar` fields and `deviation`, for CAM++."""
 
     prior_pieces: float = 50  # What "no WCCN" counts for, against the pieces that the gallery has heard.
     band_weight: float = 2  # Of the band covariance, beside the gallery's own.
@@ -55,11 +55,10 @@ class ScoringSettings:
     # For each normal quantile that more speakers add. It guards galleries far larger than any that is fitted on.
     bar_per_deviation: float = 0.03
 
-    bar: float = 0.466  # What 5% of impostors reach, against one speaker with a short probe.
-    bar_when_long: float = 0.128
-    bar_per_cohort: float = 0.351
-    gain_per_octave: float = 0.091  # Makes up for the treble that only one side has.
-    deviation: float = 0.086  # Of an impostor's best similarity.
+    bar: float = 0.461  # What 5% of impostors reach, against one speaker with a short probe.
+    bar_when_long: float = 0.131
+    bar_per_cohort: float = 0.355
+    deviation: float = 0.082  # Of an impostor's best similarity.
 
     def __post_init__(self) -> None:
         require_range("scoring.prior_pieces", self.prior_pieces, 1, limits.SPEAKERS)

@@ -29,6 +29,15 @@ def within_speaker_sums(speakers: Ragged) -> Tensors:
     return {"freedom": torch.tensor(len(speakers.rows) - len(speakers)), "scatter": (steps.T @ steps).long()}
 
 
+def no_sums(width: int) -> Tensors:
+    """Those of nobody, which leave the plain cosine."""
+    return {"freedom": torch.tensor(0), "scatter": torch.zeros(width, width, dtype=torch.int64)}
+
+
+def _fisher(cosines: Tensor) -> Tensor:
+    return cosines.clamp_(-HIGHEST_COSINE, HIGHEST_COSINE).atanh_()
+
+
 class Similarity:
     """Fisher's z of those cosines, which unlike a cosine spreads about evenly at every level."""
 
@@ -51,24 +60,20 @@ class Similarity:
     def across_bands(self) -> Tensor:
         return whitening_of(self._covariance + self._band_covariance).to(self.device)
 
-    def gaps(self, first: Tensor, second: Tensor) -> Tensor:
-        """`band_gaps`, but zero within one band."""
-        gaps = band_gaps(first, second)
-        return gaps.masked_fill_(gaps <= self.settings.same_band_octaves, 0)
-
-    def of_cosines(self, cosines: Tensor, gaps: Tensor) -> Tensor:
-        return cosines.clamp_(-HIGHEST_COSINE, HIGHEST_COSINE).atanh_().mul_(1 + self.settings.gain_per_octave * gaps)
+    def in_other_bands(self, first: Tensor, second: Tensor) -> Tensor:
+        """Whether voices with these `cuts` share no band."""
+        return band_gaps(first, second) > self.settings.same_band_octaves
 
     def of_pairs(self, voices: Voices, first: Tensor, second: Tensor) -> Tensor:
         """Between the voices at two lists of indices: (P,), (P,) -> (P,)."""
-        gaps = self.gaps(voices.cuts[first], voices.cuts[second])
-        cosines = torch.empty_like(gaps)
-        for whitening, pairs in ((self.within_band, gaps == 0), (self.across_bands, gaps > 0)):
+        apart = self.in_other_bands(voices.cuts[first], voices.cuts[second])
+        cosines = voices.means.new_empty(len(apart))
+        for whitening, pairs in ((self.within_band, ~apart), (self.across_bands, apart)):
             if pairs.any():
                 unit = normalize(voices.means @ whitening)
                 for some in pairs.nonzero()[:, 0].split(ROWS_AT_ONCE):
                     cosines[some] = torch.linalg.vecdot(unit[first[some]], unit[second[some]])
-        return self.of_cosines(cosines, gaps)
+        return _fisher(cosines)
 
 
 class SpeakerIndex:
@@ -79,13 +84,13 @@ class SpeakerIndex:
         self.similarity = similarity
 
     def __call__(self, probes: Voices) -> tuple[Tensor, Tensor]:
-        """Similarities, and the gaps between bands: both (U, S)."""
+        """Similarities, and which pairs share no band: both (U, S)."""
         probes = probes.to(self.similarity.device)
-        gaps = self.similarity.gaps(probes.cuts[:, None], self.speakers.cuts)
+        apart = self.similarity.in_other_bands(probes.cuts[:, None], self.speakers.cuts)
         cosines = self._cosines(probes, *self._within_band)
-        if gaps.any():
-            cosines = cosines.where(gaps == 0, self._cosines(probes, *self._across_bands))
-        return self.similarity.of_cosines(cosines, gaps), gaps
+        if apart.any():
+            cosines = cosines.where(~apart, self._cosines(probes, *self._across_bands))
+        return _fisher(cosines), apart
 
     def _cosines(self, probes: Voices, whitening: Tensor, lengths: Tensor) -> Tensor:
         queries = normalize(probes.means @ whitening) @ whitening.T

@@ -25,7 +25,7 @@ from torchvq.systems.neural.calibration import bars, calibrated
 from torchvq.systems.neural.scoring import NeuralScorer
 from torchvq.systems.neural.second_opinion import SecondOpinion
 from torchvq.systems.neural.settings import Embed
-from torchvq.systems.neural.similarity import Similarity, SpeakerIndex, within_speaker_sums
+from torchvq.systems.neural.similarity import Similarity, SpeakerIndex, no_sums, within_speaker_sums
 from torchvq.systems.neural.voices import CUT, EMBEDDINGS, Voices
 
 if TYPE_CHECKING:
@@ -96,7 +96,9 @@ class NeuralSystem(System):
         ]
 
     def misfiled(self, enrolled: Enrolled, speakers: Tensor) -> list[tuple[int, int, int | None]]:
-        index = self._index(enrolled)
+        # WCCN has learned from the misfiled recordings to ignore the very thing that sets them apart.
+        voices = Voices(**enrolled.stacked)
+        index = SpeakerIndex(voices, self._similarity(no_sums(voices.means.shape[1])))
         batches = speakers.split(min(SPEAKERS_AT_ONCE, probes_at_once(len(enrolled))))
         return [doubt for some in batches for doubt in doubts.misfiled(index, some, enrolled.features_of(some))]
 
@@ -111,7 +113,7 @@ class NeuralSystem(System):
 
     def score_pair(self, pair: Features) -> float:
         """The calibrated score of two recordings, as if the longer were the one speaker of a gallery."""
-        no_wccn = within_speaker_sums(Ragged.pack(Voices.of(pair).means[:, None]))
+        no_wccn = no_sums(pair.streams[EMBEDDINGS].rows.shape[1])
         similarity = self.compare(no_wccn, pair, torch.tensor([0]), torch.tensor([1]))
         bar = bars(torch.zeros(1), pair.seconds.amin(0, keepdim=True), 1, self.recipe.scoring)
         return float(calibrated(similarity[None], bar, self.recipe.scoring))

@@ -13,8 +13,6 @@ from torchvq.features.streams import Features
 # Streams: a unit embedding for each piece of a recording, and one row for the octaves of treble that it lacks.
 EMBEDDINGS = "embeddings"
 CUT = "cut"
-# Past this, a gap between bands tells no more of how far embeddings move.
-WIDEST_GAP_OCTAVES = 1.0
 
 
 class Voices(NamedTuple):
@@ -36,6 +34,5 @@ class Voices(NamedTuple):
 
 
 def band_gaps(first: Tensor, second: Tensor) -> Tensor:
-    """The octaves between the nearest bands of two voices, from their `cuts`, which broadcast."""
-    gaps = torch.maximum(first[..., 0] - second[..., 1], second[..., 0] - first[..., 1])
-    return gaps.clamp_(0, WIDEST_GAP_OCTAVES)
+    """The octaves between the nearest bands of two voices, from their `cuts`, which broadcast. Overlaps are negative."""
+    return torch.maximum(first[..., 0] - second[..., 1], second[..., 0] - first[..., 1])

@@ -42,7 +42,7 @@ class EncoderSettings:
 
 @dataclass(frozen=True)
 class ScoringSettings:
-    """Similarities are Fisher's z of a cosine. `scripts/fit_neural.py` fits the `bar` fields and `deviation`, for CAM++."""
+    """Similarities are Fisher's z of a cosine. `scripts/fit_neural.py` fits the four from `bar` on, for CAM++."""
 
     prior_pieces: float = 50  # What "no WCCN" counts for, against the pieces that the gallery has heard.
     band_weight: float = 2  # Of the band covariance, beside the gallery's own.

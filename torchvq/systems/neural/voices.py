@@ -34,5 +34,5 @@ class Voices(NamedTuple):
 
 
 def band_gaps(first: Tensor, second: Tensor) -> Tensor:
-    """The octaves between the nearest bands of two voices, from their `cuts`, which broadcast. Overlaps are negative."""
+    """The octaves between the nearest bands of two voices, from their `cuts`. Overlaps are negative."""
     return torch.maximum(first[..., 0] - second[..., 1], second[..., 0] - first[..., 1])

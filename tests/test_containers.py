@@ -52,9 +52,33 @@ def test_a_file_twice_end_to_end_is_twice_as_long(name):
     assert len(heard((LOSSLESS | LOSSY)[name](FIRST) * 2)) / RATE == pytest.approx(6, abs=0.3)
 
 
-def test_a_wav_behind_a_tag_is_the_same_recording_and_is_checked_alike():
+def ogg_checksum(page):
+    remainder = 0
+    for byte in page:
+        remainder ^= byte << 24
+        for _ in range(8):
+            remainder = remainder << 1 ^ (0x104C11DB7 if remainder >> 31 else 0)
+    return remainder.to_bytes(4, "little")
+
+
+@pytest.mark.parametrize("ends", [(), (3,), (3, -1)])
+def test_ogg_with_any_number_of_end_flags_is_read_whole(ends):
+    contents = with_ffmpeg("ogg", "libopus", np.concatenate([FIRST, SECOND]), 48_000)
+    pages = [bytearray(b"OggS" + page) for page in contents.split(b"OggS")[1:]]
+    for number, page in enumerate(pages):
+        page[5] = page[5] & ~4 | 4 * (number in ends or number - len(pages) in ends)
+        page[22:26] = bytes(4)
+        page[22:26] = ogg_checksum(page)
+    assert_at(heard(b"".join(pages)), SECOND, 3)
+
+
+TAG = b"ID3\3\0\0\0\0\2\1" + bytes(257)
+
+
+@pytest.mark.parametrize("tag", [TAG, TAG * 2, TAG + bytes(99)], ids=len)
+def test_a_wav_behind_a_tag_is_the_same_recording_and_is_checked_alike(tag):
     wav = LOSSLESS["wav-PCM_16"](FIRST)
-    tagged = b"ID3\3\0\0\0\0\2\1" + bytes(257) + wav
+    tagged = tag + wav
     np.testing.assert_array_equal(heard(tagged), heard(wav))
     with pytest.raises(UnusableAudio, match="cut short"):
         heard(tagged[:-9000])

@@ -225,6 +225,7 @@ def test_one_label_file_serves_several_recordings(caplog):
         ("0\t1\tal", {"audio": "."}, "which recording"),
         ("0\t1\tal\n2\t3\t", {}, "line 2: the label is empty"),
         ("0\t1\tal\n3\t2\tbo", {}, "line 2: ends before"),
+        ("n/a\t1.5\tal\n2\t3\tbo", {}, "line 1: 'n/a' is not a time"),
         ("start,end\n0,1", {}, "no column speaker"),
         ("speaker,start\nal,1", {}, "no column end"),
         ("", {}, "holds no labels"),

@@ -81,6 +81,9 @@ _NEAR_PLACEHOLDER = 1 << 16
 # Some writers count the header as samples, or append a small tag.
 _SLACK = 128
 _ID3 = re.compile(rb"ID3[\2-\4].(.)([\0-\x7f]{4})", re.DOTALL)
+_TAGGED = re.compile(rb"RIF[FX]|RF64|BW64|FORM|fLaC|OggS|#!AMR")
+_MOST_TAGS = 8
+_LONGEST_PADDING = 4096
 _ID3_HEADER_BYTES = 10
 _ID3_HAS_FOOTER = 0x10
 
@@ -133,14 +136,20 @@ def is_read_through(file: File) -> bool:
 
 
 def leading_tag_bytes(file: File) -> int:
-    """The length of an ID3 tag (version 2) that was put in front of a file with a header of its own."""
-    if not (tag := _ID3.match(file.read(_ID3_HEADER_BYTES))):
+    """The length of the ID3 tags (version 2), and their padding, in front of a file with a header of its own."""
+    length = 0
+    for _ in range(_MOST_TAGS):
+        file.seek(length)
+        if not (tag := _ID3.match(file.read(_ID3_HEADER_BYTES))):
+            break
+        length += _ID3_HEADER_BYTES * (2 if tag[1][0] & _ID3_HAS_FOOTER else 1)
+        length += sum(byte << 7 * place for place, byte in enumerate(reversed(tag[2])))  # Seven bits to a byte.
+    if not length:
         return 0
-    length = _ID3_HEADER_BYTES * (2 if tag[1][0] & _ID3_HAS_FOOTER else 1)
-    length += sum(byte << 7 * place for place, byte in enumerate(reversed(tag[2])))  # Seven bits to a byte.
     file.seek(length)
-    following = file.read(HEAD_BYTES)
-    return length if SIGNATURE.match(following) and not _ID3.match(following) else 0
+    following = file.read(_LONGEST_PADDING)
+    unpadded = following.lstrip(b"\0")
+    return length + len(following) - len(unpadded) if _TAGGED.match(unpadded) else 0
 
 
 def find_samples(file: File, head: bytes) -> SampleData | None:

@@ -113,13 +113,13 @@ def _rttm(path: Path, text: str) -> Iterator[tuple[str, Label]]:
 
 
 def _audacity(path: Path, text: str) -> Iterator[Label]:
-    """`start end name`. Lines with no time at their start are titles if they come first."""
+    """`start end name`. Titles may stand above."""
     started = False
     for number, fields in split_fields(path, text):
         place = f"{path}, line {number}"
         if len(fields) < 3 or " " in fields[0]:  # Typed with spaces among the tabs.
             fields = " ".join(fields).split(maxsplit=2)
-        if not started and not TIME_LIKE.fullmatch(fields[0]):
+        if not started and _is_title(fields):
             if not TIME_HEADINGS.isdisjoint(map(heading_key, fields)):
                 return  # The header of a table.
             continue
@@ -135,6 +135,13 @@ def _audacity(path: Path, text: str) -> Iterator[Label]:
             raise TorchVQError(f"{place}: the label is empty; write the speaker's name in it")
         if end > start:  # Otherwise it marks a point.
             yield Label(speaker_name(" ".join(fields[2:])), start, end)
+
+
+def _is_title(fields: list[str]) -> bool:
+    """As in `Episode 1`. A line whose start is spoilt is not one, so that it is reported."""
+    first, second, *_ = (unicodedata.normalize("NFKC", field) for field in (*fields, ""))
+    has_end = TIME_LIKE.fullmatch(second) and not second.isdigit() and len(fields) > 2
+    return not (TIME_LIKE.fullmatch(first) or has_end)
 
 
 def _of_table(path: Path, table: Table, sources: Sequence[Source]) -> dict[Source, list[Label]]:

@@ -145,7 +145,11 @@ def _bare_end(times: dict[str, Time]) -> float:
 def _usual_unit(rows: Sequence[Row], times: Sequence[dict[str, Time]], sources: Sequence[Source]) -> str:
     """What bare numbers count, judged by the length of the recording that has the largest."""
     ends = list(map(_bare_end, times))
-    for last in sorted((index for index, end in enumerate(ends) if end), key=lambda index: ends[index], reverse=True):
+    latest: dict[Source, int] = {}
+    for index in sorted(range(len(ends)), key=lambda index: ends[index], reverse=True):
+        if ends[index]:
+            latest.setdefault(sources[index], index)
+    for last in latest.values():
         with suppress(UnusableAudio):  # It is reported when it is used, so the next largest decides.
             return _fitting_unit(rows[last].place, times[last], sources[last])
     return SECONDS
@@ -173,4 +177,4 @@ def _fitting_unit(place: str, times: dict[str, Time], source: Source) -> str:
         raise TorchVQError(
             f"{problem}; for milliseconds or samples, head the columns start_ms or start_sample and so on"
         )
-    raise TorchVQError(f"{problem}; correct the times")
+    raise TorchVQError(f"{problem}; correct the times, or rename the columns if they hold something else")

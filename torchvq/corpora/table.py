@@ -18,7 +18,7 @@ JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\{?$')
 TOTALS = ("total", "totals", "grandtotal", "sum")
 RULE = "-=_"  # A row of nothing else is as good as blank.
 # In a heading, as in `Start (s)`.
-REMARK = re.compile(r"\(.*?\)|\[.*?\]")
+REMARK = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 
 # Each column's other headings, as `heading_key` gives them. Those after a `None` serve only if no earlier one is there.
 Columns = Mapping[str, Sequence[str | None]]

@@ -14,7 +14,6 @@ from typing import Any
 
 import soxr
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchvq.audio import AudioFile
@@ -178,6 +177,8 @@ def _amplitude_ratio(decibels: Any) -> Any:
 
 def _convolve(signals: Tensor, responses: Tensor) -> Tensor:
     """(B, T) with (B, K) or (K,) -> (B, T + K - 1 or more)."""
+    from scipy.fft import next_fast_len  # Slow to import, and most evaluations do without.
+
     size = next_fast_len(signals.shape[-1] + responses.shape[-1], real=True)
     return torch.fft.irfft(torch.fft.rfft(signals, size) * torch.fft.rfft(responses, size), size)
 

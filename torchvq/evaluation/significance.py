@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from scipy.special import betainc
-
 LEVEL = 0.05
 
 
@@ -16,6 +14,8 @@ def mcnemar(first: Sequence[bool], second: Sequence[bool]) -> float:
 
 def mcnemar_of_counts(wins: int, losses: int) -> float:
     """From the trials that only the first system gets right, and only the second."""
+    from scipy.special import betainc  # Slow to import, and a lone run does without.
+
     if wins == losses:
         return 1.0
     lower_tail = betainc(max(wins, losses), min(wins, losses) + 1, 0.5)  # Of a fair coin's binomial distribution.

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from torchvq.evaluation.detection import Curve
 from torchvq.experiments.evaluations import Result
@@ -66,7 +66,7 @@ def det_points(curve: Curve) -> NDArray:
 def _deviates(rates: NDArray) -> NDArray:
     """A rate of zero has no place on these axes, and is drawn at the lowest tick."""
     lowest = DET_TICKS[0] / 100
-    return ndtri(rates.clip(lowest, 1 - lowest))
+    return torch.special.ndtri(torch.from_numpy(rates.clip(lowest, 1 - lowest))).numpy()
 
 
 def draw_det(path: Path, title: str, points: Mapping[str, NDArray]) -> None:

@@ -11,7 +11,7 @@ import torch
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[attr-defined]
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 from torch import Tensor
 
 from torchvq.kernels.cpu.simd import (
@@ -33,7 +33,8 @@ TOP_LEVEL = 127
 # A step of the product takes two groups of four inputs.
 GROUP = 4
 STEP = 2 * GROUP
-# Without VNNI, x86 sums four products in 16 bits: of the first, or of the last, two inputs of both groups.
+# Without VNNI, x86 sums four of a step's products in 16 bits.
+PLACES_IN_ONE_SUM = ((0, 1, 4, 5), (2, 3, 6, 7))
 LARGEST_SUM_OF_WEIGHTS = (2**15 - 1) // TOP_LEVEL
 LARGEST_WEIGHT = 127
 LEAST_GAIN = 1e-20
@@ -44,6 +45,7 @@ _SHORT = ir.IntType(16)
 
 class _Family(NamedTuple):
     register_lanes: int
+    rows_at_once: int  # As many as leave every running sum in a register.
     # (builder, running sums, pointer to a step's levels, a register of weights for each group) -> new sums
     add_step: Callable[[Any, Any, Any, Sequence[Any]], Any]
 
@@ -97,12 +99,12 @@ def _add_with_sdot(builder: Any, sums: Any, levels: Any, weights: Sequence[Any])
 def _family() -> _Family | None:
     features = _FEATURES.split(",")
     if "+avx512bw" in features:
-        return _Family(16, _add_with_vnni if "+avx512vnni" in features else _add_with_pairs)
+        return _Family(16, BLOCK, _add_with_vnni if "+avx512vnni" in features else _add_with_pairs)
     if "+avx2" in features:
-        return _Family(8, _add_with_vnni if "+avxvnni" in features else _add_with_pairs)
+        return _Family(8, BLOCK, _add_with_vnni) if "+avxvnni" in features else _Family(8, BLOCK // 2, _add_with_pairs)
     if __cpu_features__.get("ASIMDDP"):  # LLVM does not list this feature on every system.
         binding.initialize_native_asmparser()
-        return _Family(4, _add_with_sdot)
+        return _Family(4, BLOCK, _add_with_sdot)
     return None
 
 
@@ -112,13 +114,14 @@ FAMILY = _family()
 
 def least_gains(weights: Tensor) -> Tensor:
     """What each row of `weights` (..., depth) is divided by, so that it rounds to bytes whose sums cannot overflow."""
-    inputs = [weights[..., place::STEP] for place in range(STEP)]
+    places = weights.unflatten(-1, (-1, STEP)).movedim(-1, 0)
     gains = torch.maximum(weights.amax(-1), -weights.amin(-1)) / LARGEST_WEIGHT
-    for first in (0, 2):
-        summed = [*inputs[first : first + 2], *inputs[GROUP + first : GROUP + first + 2]]
+    for shared in PLACES_IN_ONE_SUM:
+        summed = torch.stack([places[place] for place in shared])
         # Levels are not negative, so the worst sum is that of the weights of one sign.
-        worst = (sum(weight.abs() for weight in summed) + abs(sum(summed))).amax(-1) / 2
-        gains = torch.maximum(gains, worst / (LARGEST_SUM_OF_WEIGHTS - len(summed) / 2))
+        worst = (summed.abs().sum(0) + summed.sum(0).abs()).amax(-1) / 2
+        most_rounding = len(shared) / 2
+        gains = torch.maximum(gains, worst / (LARGEST_SUM_OF_WEIGHTS - most_rounding))
     return gains.clamp_(min=LEAST_GAIN)
 
 
@@ -136,24 +139,32 @@ def _join(builder: Any, registers: list[Any]) -> Any:
     return registers[0]
 
 
+def _multiply_rows(builder: Any, family: _Family, rows: list[Any], weights: Any, depth: Any) -> list[Any]:
+    """One loop over the depth, which gives a vector of whole numbers for each of `rows`."""
+    number = depth.type
+    register = ir.VectorType(_INT, family.register_lanes)
+    columns = range(0, LANES, register.count)
+    places = [[(group * LANES + column) * GROUP for group in range(STEP // GROUP)] for column in columns]
+    sums = [[cgutils.alloca_once_value(builder, register(None)) for _ in columns] for _ in rows]
+    builder.assume(builder.icmp_signed(">", depth, number(0)))
+    with cgutils.for_range_slice(builder, number(0), depth, number(STEP)) as (done, _):
+        step = builder.gep(weights, [builder.mul(done, number(LANES))])
+        loaded = [[_load_as(builder, register, step, number(place)) for place in pair] for pair in places]
+        for row, row_sums in zip(rows, sums):
+            for running, pair in zip(row_sums, loaded):
+                builder.store(family.add_step(builder, builder.load(running), builder.gep(row, [done]), pair), running)
+    return [_join(builder, [builder.load(running) for running in row_sums]) for row_sums in sums]
+
+
 @_operation(types.UniTuple(lanes, BLOCK))
 def byte_products(builder: Any, levels: Any, stride: Any, weights: Any, depth: Any) -> Any:
     """BLOCK rows of `depth` levels, `stride` apart, times weights (depth / GROUP, LANES, GROUP), as floats."""
     assert FAMILY is not None
-    number = depth.type
-    register = ir.VectorType(_INT, FAMILY.register_lanes)
-    columns = range(0, LANES, register.count)
-    rows = [_pointer(builder, builder.add(levels, builder.mul(stride, number(row)))) for row in range(BLOCK)]
-    sums = [[cgutils.alloca_once_value(builder, register(None)) for _ in columns] for _ in rows]
-    builder.assume(builder.icmp_signed(">", depth, number(0)))
-    with cgutils.for_range_slice(builder, number(0), depth, number(STEP)) as (done, _):
-        step = builder.gep(_pointer(builder, weights), [builder.mul(done, number(LANES))])
-        places = [[(group * LANES + column) * GROUP for group in range(STEP // GROUP)] for column in columns]
-        loaded = [[_load_as(builder, register, step, number(place)) for place in pair] for pair in places]
-        for row, row_sums in zip(rows, sums):
-            for running, pair in zip(row_sums, loaded):
-                builder.store(FAMILY.add_step(builder, builder.load(running), builder.gep(row, [done]), pair), running)
-    totals = (_join(builder, [builder.load(running) for running in row_sums]) for row_sums in sums)
+    rows = [_pointer(builder, builder.add(levels, builder.mul(stride, stride.type(row)))) for row in range(BLOCK)]
+    totals = []
+    for first in range(0, BLOCK, FAMILY.rows_at_once):
+        together = rows[first : first + FAMILY.rows_at_once]
+        totals += _multiply_rows(builder, FAMILY, together, _pointer(builder, weights), depth)
     return cgutils.pack_array(builder, [builder.sitofp(total, _VECTOR) for total in totals])
 
 

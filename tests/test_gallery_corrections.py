@@ -16,7 +16,7 @@ from torchvq import Gallery, TorchVQError
 from torchvq.core.ragged import Ragged
 from torchvq.corpora.synthetic import RATE, speak
 from torchvq.features.streams import Features
-from torchvq.gallery import doubts, store
+from torchvq.gallery import snapshot, store
 from torchvq.gallery.tables import Tables
 from torchvq.kernels import Compute
 from torchvq.systems.base import Enrolled, Scorer, System
@@ -249,7 +249,7 @@ def test_nothing_of_a_removed_speaker_is_left_however_the_rows_have_moved(plain,
 def test_a_change_reads_nobody_else_in_a_large_gallery(plain, monkeypatch):
     for number in range(3):
         plain.enroll(noise(number), f"s{number}", rate=RATE)
-    monkeypatch.setattr(doubts, "MOST_SPEAKERS", 1)
+    monkeypatch.setattr(snapshot, "SMALL_GALLERY_SPEAKERS", 1)
     with monkeypatch.context() as patch:
         patch.delattr(Tables, "all_speakers")
         assert plain.enroll([noise(0), noise(5)], "new", rate=RATE).alike == [("new", "s0")]

@@ -365,7 +365,7 @@ def test_any_other_file_is_refused_by_name_and_never_overwritten(command, path, 
     opened_earlier, (spoil, words) = Gallery(path), OTHERS[kind]
     spoil(path)
     contents = path.read_bytes()
-    for verb, *rest in (["enroll", newcomer, "--speaker=di"], ["remove", "al"], ["identify", newcomer], ["list"]):
+    for verb, *rest in (["enroll", newcomer, "--speaker=di"], ["rename", "al", "x"], ["identify", newcomer], ["list"]):
         command(verb, path, *rest).refused(path, words)
     with pytest.raises(TorchVQError, match=words):
         opened_earlier.enroll(newcomer, "di")

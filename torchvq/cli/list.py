@@ -33,7 +33,7 @@ def run(options: Namespace) -> int:
 
 
 def _show_speakers(gallery: "Gallery", options: Namespace) -> None:
-    from torchvq.gallery.doubts import MOST_SPEAKERS
+    from torchvq.gallery.snapshot import SMALL_GALLERY_SPEAKERS
 
     speakers = gallery.list()
     records = [
@@ -43,7 +43,7 @@ def _show_speakers(gallery: "Gallery", options: Namespace) -> None:
     show(options.form, records, map(speaker_row, speakers))
     if not speakers:
         note(f"{options.gallery} has no speakers.")
-    elif len(speakers) <= MOST_SPEAKERS:
+    elif len(speakers) <= SMALL_GALLERY_SPEAKERS:
         note_misfiled(options.gallery, gallery.misfiled())
 
 

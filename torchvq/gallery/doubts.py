@@ -9,14 +9,7 @@ from torchvq.gallery.results import EnrolledRecording, Misfiled
 from torchvq.gallery.snapshot import Snapshot
 from torchvq.systems.enrollment import EnrollmentFeatures, Origin
 
-# Voices are compared with everyone's. Past this many speakers that is done only on request, so that the cost of a
-# change stops growing.
-MOST_SPEAKERS = 2000
 ID_DIGITS = 8
-
-
-def is_small(snapshot: Snapshot) -> bool:
-    return snapshot.header.speakers <= MOST_SPEAKERS
 
 
 def _places(snapshot: Snapshot, names: Collection[str]) -> Tensor:
@@ -28,7 +21,7 @@ def alike(snapshot: Snapshot, new: EnrollmentFeatures) -> list[tuple[str, str]]:
     """Pairs, with a speaker of `new` in each, who have the same recording or sound like one person."""
     owners = snapshot.owners_of(new.digests.tolist())
     pairs = [(name, other) for name, digest in new.entries for other in owners[digest] if other != name]
-    if new.names and is_small(snapshot) and len(places := _places(snapshot, new.names)):
+    if new.names and snapshot.is_small and len(places := _places(snapshot, new.names)):
         names = snapshot.names
         pairs += [(names[first], names[second]) for first, second in snapshot.system.alike(snapshot.enrolled, places)]
     return sorted({(min(pair), max(pair)) for pair in pairs})

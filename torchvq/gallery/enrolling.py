@@ -73,7 +73,7 @@ class Enrolling(Queries):
         """
         intake = _Intake(inputs.labelled(audio, speaker, rate, track, labels), channel, progress)
         unrecognised = self._unrecognised(intake) if labels is not None else {}
-        filed: list[_Filing] = []
+        filed: list[_Filing] = []  # One for each attempt. The last is what landed.
 
         def plan(snapshot: Snapshot | None) -> Update | None:
             self._choices.check(snapshot.system.recipe if snapshot else None)
@@ -99,13 +99,13 @@ class Enrolling(Queries):
         def known(snapshot: Snapshot) -> Collection[str]:
             names = {recording.speaker for recording in intake.recordings}
             named = [name for name in names if not anonymous.ANONYMOUS.fullmatch(name)]
-            return snapshot.find(named) if doubts.is_small(snapshot) else ()
+            return snapshot.find(named) if snapshot.is_small else ()
 
         names = self._store.ask(known) if self._store.latest() else ()
         joining = [recording for recording in intake.recordings if recording.speaker in names]
-        answers = (
-            self._identify([recording.source for recording in joining], 1, intake.channel, None) if joining else ()
-        )
+        if not joining:
+            return {}
+        answers = self._identify([recording.source for recording in joining], 1, intake.channel, None)
         return {
             (recording.speaker, Origin.of(recording.source)): answer.speaker
             for recording, answer in zip(joining, answers)
@@ -161,7 +161,7 @@ def _report(intake: _Intake, filing: _Filing, unrecognised: Unrecognised, snapsh
 
 
 def _misfiled(snapshot: Snapshot, new: EnrollmentFeatures, unrecognised: Unrecognised) -> list[Misfiled]:
-    found = doubts.misfiled(snapshot, new.names) if doubts.is_small(snapshot) else []
+    found = doubts.misfiled(snapshot, new.names) if snapshot.is_small else []
     doubted = {doubt.recording for doubt in found}
     for recording in doubts.described(new):
         entry = recording.speaker, Origin(recording.file, recording.start, recording.end)

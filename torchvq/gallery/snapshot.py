@@ -21,6 +21,10 @@ from torchvq.models.base import Tensors
 from torchvq.systems.base import Enrolled, Scorer, System
 from torchvq.systems.enrollment import EnrollmentFeatures, Origin
 
+# Up to this many, a change checks every speaker's row for damage, and compares voices with everyone's.
+# Past it, the cost of a change stops growing.
+SMALL_GALLERY_SPEAKERS = 2000
+
 
 class Outdated(Exception):
     """The gallery has changed since the snapshot. Whoever reads it starts again from the latest."""
@@ -78,6 +82,10 @@ class Snapshot:
     @property
     def false_accept(self) -> float:
         return self.header.false_accept
+
+    @property
+    def is_small(self) -> bool:
+        return self.header.speakers <= SMALL_GALLERY_SPEAKERS
 
     @property
     def names(self) -> list[str]:

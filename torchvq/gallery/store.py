@@ -73,6 +73,8 @@ class Store:
                 snapshot = self.latest()
                 if self.file:
                     self.file.require_writable()
+                if snapshot and snapshot.is_small:
+                    snapshot.all_speakers()  # Refuses damage before anything is written.
                 if update := plan(snapshot):
                     self._commit(snapshot, update)
                 return

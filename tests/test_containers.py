@@ -160,20 +160,21 @@ def test_a_silent_first_track_is_not_blamed_on_the_microphone():
 
 
 @pytest.mark.parametrize("quiet_first", [False, True])
-@pytest.mark.parametrize("pause_seconds", [0, 40])
-def test_the_quiet_side_of_a_call_is_as_loud_as_the_other(quiet_first, pause_seconds):
+@pytest.mark.parametrize(("pause_seconds", "crosstalk"), [(0, 0), (40, 0), (1, 1 / 300)])
+def test_the_quiet_side_of_a_call_is_as_loud_as_the_other(quiet_first, pause_seconds, crosstalk):
     pause = np.zeros(pause_seconds * RATE)
     gains = (1 / 30, 1) if quiet_first else (1, 1 / 30)
     left = np.concatenate([FIRST * gains[0], pause, 0 * SECOND])
     right = np.concatenate([0 * FIRST, pause, SECOND * gains[1]])
-    sound = load(Samples(call(left, right), RATE), RATE).samples
+    sound = load(Samples(call(left + crosstalk * right, right + crosstalk * left), RATE), RATE).samples
     assert 0.5 < sound[: len(FIRST)].std() / sound[-len(SECOND) :].std() < 2
 
 
-@pytest.mark.parametrize("other", ["hiss", "hum", "echo"])
+@pytest.mark.parametrize("other", ["hiss", "hum", "copy", "echo"])
 def test_a_channel_that_nobody_talks_on_is_not_raised(other):
     talk = np.concatenate([FIRST, 0 * FIRST, SECOND])
-    right = {"hiss": 0 * talk, "hum": 50 * np.sin(np.arange(len(talk)) / 50), "echo": np.roll(talk, 40) / 30}[other]
+    hum = 50 * np.sin(np.arange(len(talk)) / 50)
+    right = {"hiss": 0 * talk, "hum": hum, "copy": talk / 30, "echo": np.roll(talk, RATE * 3 // 4) / 30}[other]
     channels = call(talk, right)
     plain, sound = channels.mean(1), heard(with_soundfile("WAV", None, channels))
     assert np.corrcoef(plain, sound)[0, 1] > 0.9995

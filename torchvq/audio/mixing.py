@@ -19,6 +19,8 @@ LEVEL_QUANTILE = 0.75
 # Above its own floor, a channel talks by the first and is idle up to the second.
 TALK_DB = 18
 IDLE_DB = 9
+# By how much one that talks alone is louder than any other that is not idle.
+LEAD_DB = 12
 LEAST_TALK_SECONDS = 0.4
 # Sides that differ by less are left as they are.
 TOLERATED_DB = 6
@@ -66,23 +68,26 @@ class Mixer:
 
 
 class Balance:
-    """Finds the sides of a call: channels that talk while all others are idle.
+    """Finds the sides of a call: channels that talk while all others are idle or far quieter.
 
-    The channels of ordinary stereo rise and fall together, and one of hiss or hum never rises, so they get no gain.
+    The channels of ordinary stereo rise and fall together, one of hiss or hum never rises, and one of echo is no
+    louder alone than beside its cause. So they get no gain.
     """
 
     def __init__(self, channels: int) -> None:
         self._heard = np.zeros((channels, HIGHEST_DB - LOWEST_DB + 1), np.int64)  # Frames at each level.
         self._alone = np.zeros_like(self._heard)  # Those in which only this channel talks.
+        self._leaked = np.zeros_like(self._heard)  # Those in which only another does.
         self._reference: int | None = None  # The first side to be heard keeps its level.
 
     def gains(self, centred: NDArray, rate: int) -> NDArray | None:
         """(channels,) factors after hearing (channels, samples) more, or `None` if all are 1."""
         self._count(_frame_levels(centred, rate))
-        is_side = self._alone.sum(1) * FRAME_SECONDS >= LEAST_TALK_SECONDS
+        levels = _quantile(self._alone, LEVEL_QUANTILE)
+        talks_enough = self._alone.sum(1) * FRAME_SECONDS >= LEAST_TALK_SECONDS
+        is_side = talks_enough & (levels > _quantile(self._leaked, LEVEL_QUANTILE) + TOLERATED_DB)
         if not is_side.any():
             return None
-        levels = _quantile(self._alone, LEVEL_QUANTILE)
         if self._reference is None:
             self._reference = int(np.argmax(levels * is_side))
         decibels = np.clip(levels[self._reference] - levels, -LARGEST_GAIN_DB, LARGEST_GAIN_DB)
@@ -90,12 +95,18 @@ class Balance:
         return (10 ** (decibels / 20)).astype(np.float32) if decibels.any() else None
 
     def _count(self, levels: NDArray) -> None:
-        bins = self._heard.shape[1]
-        self._heard += [np.bincount(own[own > 0], minlength=bins) for own in levels]
+        _tally(self._heard, levels, levels > 0)
         above_floor = levels - _quantile(self._heard, FLOOR_QUANTILE)[:, None]
-        only_one_is_active = (above_floor > IDLE_DB).sum(0) == 1
-        talks_alone = (above_floor >= TALK_DB) & only_one_is_active
-        self._alone += [np.bincount(own[alone], minlength=bins) for own, alone in zip(levels, talks_alone)]
+        active_levels = levels * (above_floor > IDLE_DB)
+        runner_up = np.sort(active_levels, 0)[-2]
+        talks_alone = (above_floor >= TALK_DB) & (levels >= runner_up + LEAD_DB)
+        _tally(self._alone, levels, talks_alone)
+        _tally(self._leaked, levels, talks_alone.any(0) & ~talks_alone)
+
+
+def _tally(histograms: NDArray, levels: NDArray, counted: NDArray) -> None:
+    for histogram, own, wanted in zip(histograms, levels, counted):
+        histogram += np.bincount(own[wanted], minlength=len(histogram))
 
 
 def _frame_levels(channels: NDArray, rate: int) -> NDArray:

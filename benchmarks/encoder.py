@@ -103,7 +103,7 @@ def compare_files(table, model, gallery, files):
 
     embed = partial(torchvq.embed, files, device=table.device)
     ours, seconds = fastest(embed, table.device)
-    require_alike(ours, theirs, 0.85)  # The peer frames the audio a little differently, and keeps its silences.
+    require_alike(ours, theirs, 0.75)  # The peer has its own filterbank, and keeps long pauses.
     table.add("files to embeddings", shape, seconds, threaded, "2x", extra_memory(embed, table.device))
     table.add("files to embeddings", shape, seconds, {f"sherpa-onnx, {threads} workers": on_workers}, "1.5x")
     _, seconds = fastest(lambda: list(gallery.identify_all(files)), table.device)

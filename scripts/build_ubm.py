@@ -11,7 +11,7 @@ from torchvq.corpora import DataSettings
 from torchvq.features.extraction import Extractor
 from torchvq.kernels import Compute
 from torchvq.systems import ubm
-from torchvq.systems.conditions import CONDITIONS
+from torchvq.systems.conditions import NAMES
 from torchvq.systems.enrollment import read_speakers
 from torchvq.systems.recipe import RECIPES
 
@@ -22,9 +22,9 @@ if __name__ == "__main__":
     recordings = [recording for recording in corpus.enroll if recording.speaker not in tested]
     speakers, _ = read_speakers(recordings, Extractor(system))
     tensors = {}
-    for condition in CONDITIONS:
-        prior = system.recipe.model.fit_prior(system.speech_in(condition, speakers.features), system.compute.kernels)
-        tensors |= tensor_file.prefixed(f"{condition.name}/", prior)
+    for condition, name in enumerate(NAMES):
+        speech = system.cepstra(condition)(system.spectra_in(condition, speakers.features))
+        tensors |= tensor_file.prefixed(f"{name}/", system.recipe.model.fit_prior(speech, system.compute.kernels))
     credit = "LibriSpeech train-clean-100 (Panayotov et al., 2015), CC BY 4.0"
     tensor_file.write(ubm.FILE, tensors, {"data": credit, "speakers": len(speakers.names)})
     ubm.FILE.chmod(0o644)

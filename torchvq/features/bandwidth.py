@@ -36,11 +36,13 @@ class _End(NamedTuple):
 
 BASS = _End(inner_hertz=450, outer_hertz=60, decibels_per_octave=6, decibels=18)
 # Every recording rolls off just under half its rate, so the search stops short of that.
-TREBLE = _End(inner_hertz=2700, outer_hertz=7300, decibels_per_octave=12, decibels=18)
+TREBLE = _End(inner_hertz=1500, outer_hertz=7300, decibels_per_octave=12, decibels=18)
 
 
 def measure_band(recordings: Ragged, spectra: Spectra) -> Band:
     """From each recording's `wideband` frames, (T, filters), as `spectra` made them. No frames is a full band."""
+    if not len(recordings):
+        return Band(torch.zeros(0), torch.zeros(0))
     means = recordings.with_rows(recordings.rows.float()).reduce("mean").cpu().nan_to_num()
     levels = DECIBELS * (means - spectra.emphasis.log())
     low = _edge(levels, spectra.centres, BASS, uncut=0)

@@ -1,6 +1,6 @@
 """Log mel spectra of speech and of the quiet moments next to it.
 
-`torchvq.systems.bands` turns them into `width` cepstra and their deltas, on the band that a recording has.
+`torchvq.systems.cepstra` turns them into `width` cepstra and their deltas, on the band that a recording has.
 """
 
 from __future__ import annotations

@@ -1,158 +1,255 @@
-"""The frame system in several bands, so that two recordings are compared on what both of them have."""
+"""The frame system in several conditions, so that two recordings are compared on what both of them have."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from torchvq.core.ragged import Ragged, Speech
 from torchvq.core.tensor_file import prefixed, section
+from torchvq.features.bandwidth import measure_band
 from torchvq.features.streams import FRAMES, Features
-from torchvq.features.wideband import WidebandSettings
+from torchvq.features.vad import VadSettings
+from torchvq.features.wideband import Spectra
 from torchvq.kernels import Compute
 from torchvq.models.base import Tensors
+from torchvq.models.supervector.contrast import ContrastSettings, contrast_scores, fit_contrasts
+from torchvq.models.supervector.voiceprints import Embedded, Voiceprints
 from torchvq.systems import ubm
 from torchvq.systems.base import Change, Enrolled, Scorer
-from torchvq.systems.calibration import REFITTED_SPEAKERS, Calibrator
-from torchvq.systems.conditions import CONDITIONS, TELEPHONE, Condition, Conditions
-from torchvq.systems.fitting import Fitter, model_frames
-from torchvq.systems.frames import FrameSystem, ModelScorer, settled
+from torchvq.systems.calibration import Calibrator
+from torchvq.systems.cepstra import Cepstra
+from torchvq.systems.conditions import BANDS, MEDIUM, NAMES, NARROW, NOISY, TELEPHONE, ConditionSettings, band_of
+from torchvq.systems.fitting import Fitter, model_frames, on_device
+from torchvq.systems.frames import FrameSystem, settled
 from torchvq.systems.likeness import alike_speakers
+from torchvq.systems.noise import Noise
 from torchvq.systems.recipe import Recipe
+from torchvq.systems.scoring import ModelScorer
 
 # A stream of one row for each recording.
 BAND = "band"
-# A speaker counts as having a band with this many seconds in it, or half of all they have.
-BAND_SECONDS = 3
-# The rarer conditions are calibrated on fewer speakers.
-RARE_REFITTED_SPEAKERS = 40
+# The conditions that a gallery has for its probes' sake. Medium would be little better than narrow.
+FOR_PROBES = (NARROW, TELEPHONE, NOISY)
+# Probes whose supervectors are held at once.
+PROBES_AT_ONCE = 256
+# The best score of a probe that has too little band to be judged: what an impostor usually gets.
+UNJUDGED_SCORE = 0.0
 
 
 class BandedSystem(FrameSystem):
-    """Each speaker has a model in every condition that the widest speaker's band allows."""
+    """Every speaker has a model in each of the gallery's conditions.
 
-    def __init__(self, recipe: Recipe, compute: Compute) -> None:
-        super().__init__(recipe, compute)
-        assert isinstance(recipe.feature, WidebandSettings)
-        self.conditions = Conditions(recipe.feature)
+    Those are its speakers' own bands, and the rare ones that probes may come in. `shared["strides"]` has, for each
+    condition, how many kept frames make one of the model's, or 0 if the gallery lacks it.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        compute: Compute,
+        vad: VadSettings | None,
+        conditions: ConditionSettings,
+        contrast: ContrastSettings,
+    ) -> None:
+        super().__init__(recipe, compute, vad)
+        self.conditions = conditions
+        self.contrast = contrast
+        self.spectra = Spectra(recipe.feature)
+        self.noise = Noise(conditions.noise, self.spectra, conditions.noisy.filters(self.spectra))
+        self.cepstra = cache(self._cepstra)
 
     def keep(self, speakers: Features) -> Features:
         if BAND not in speakers.streams:
             frames = speakers.streams[FRAMES]
-            bands = self.conditions.bands(frames.with_rows(frames.rows.half())) if len(frames) else frames.lengths
+            as_kept = frames.with_rows(frames.rows.half())
+            bands = self.conditions.bands_within(measure_band(as_kept, self.spectra), self.spectra)
             speakers = speakers.with_stream(BAND, Ragged(bands, torch.arange(len(bands) + 1)))
         return super().keep(speakers)
 
     def fit_shared(self, speakers: Features) -> Tensors:
         bands = self._speaker_bands(speakers)
-        detector = self.conditions.fit_noise_detector(speakers[FRAMES], self.compute.device, self.compute.kernels)
-        shared = {"widest": bands.min(), "noise_detector": detector}
+        for_probes = [condition for condition in FOR_PROBES if bands.min() <= band_of(condition)]
+        strides = torch.zeros(len(NAMES), dtype=torch.int64)
+        strides[[*bands.unique().tolist(), *for_probes]] = self.conditions.rare_stride
+        strides[bands.bincount().argmax()] = 1
+        detector = self.noise.fit_detector(speakers[FRAMES], self.compute.device, self.compute.kernels)
+        shared = {"strides": strides, "noise_detector": detector}
         for condition in _available(shared):
-            shared |= prefixed(f"{condition.name}/", self._fitter_in(condition, speakers.select, bands).fit_shared())
+            fitter = self._fitter_in(condition, shared, speakers.select, bands)
+            shared |= prefixed(_prefix(condition), fitter.fit_shared())
         return shared
 
     def enroll(self, speakers: Features, shared: Tensors, losses: list[Tensor]) -> Tensors:
-        stacked = {"bands": self._speaker_bands(speakers).clamp(min=shared["widest"])}
-        for index, condition in enumerate(_available(shared)):
-            prefix = f"{condition.name}/"
-            models = self.fit(self.speech_in(condition, speakers), section(shared, prefix), [] if index else losses)
-            stacked |= prefixed(prefix, models)
+        stacked = {"bands": _nearest_available(self._speaker_bands(speakers), shared)}
+        for place, condition in enumerate(_available(shared)):
+            tensors = self._enroll_in(condition, speakers, shared, [] if place else losses)
+            stacked |= prefixed(_prefix(condition), tensors)
         return stacked
 
     def calibrate(self, enrolled: Enrolled) -> Tensors:
+        settings = self.recipe.calibration
         calibration = settled(enrolled)
-        for index, condition in enumerate(_available(enrolled.shared)):
-            fitter = self._fitter_in(condition, enrolled.features_of, enrolled.stacked["bands"])
-            most = RARE_REFITTED_SPEAKERS if index else REFITTED_SPEAKERS
-            calibrator = Calibrator(fitter, self.recipe.calibration, most)
-            scale = calibrator.calibrate(self._scorer_in(condition, enrolled).models)
-            calibration |= prefixed(f"{condition.name}/", scale.as_tensors())
+        for condition in _available(enrolled.shared):
+            fitter = self._fitter_in(condition, enrolled.shared, enrolled.features_of, enrolled.stacked["bands"])
+            most = settings.refitted_speakers_if_rare if fitter.step > 1 else settings.refitted_speakers
+            scale = Calibrator(fitter, settings, most).calibrate(self.scorer_in(condition, enrolled).models)
+            calibration |= prefixed(_prefix(condition), scale.as_tensors())
         return calibration
 
     def scorer(self, enrolled: Enrolled) -> Scorer:
-        scorers = {condition: self._scorer_in(condition, enrolled) for condition in _available(enrolled.shared)}
-        detector = enrolled.shared["noise_detector"].to(self.compute.device)
-        return BandedScorer(scorers, enrolled.stacked["bands"], self.conditions, detector, self.compute)
+        return BandedScorer(self, enrolled)
 
     def revise(self, shared: Tensors, calibration: Tensors, change: Change) -> tuple[Tensors, Tensors] | None:
-        if len(change.after) and self._speaker_bands(change.after).min() < shared["widest"]:
+        if len(change.after) and self._speaker_bands(change.after).min() < _available(shared)[0]:
             return None
         return super().revise(shared, calibration, change)
 
     def alike(self, enrolled: Enrolled, speakers: Tensor) -> list[tuple[int, int]]:
         bands = enrolled.stacked["bands"]
-        common = CONDITIONS[int(bands.max())]
-        scorer = self._scorer_in(common, enrolled)
-        assert scorer.calibration
-        fitter = self._fitter_in(common, enrolled.features_of, bands)
-        return alike_speakers(fitter, scorer.models, scorer.calibration, scorer.settings, speakers)
+        common = int(bands.max())
+        fitter = self._fitter_in(common, enrolled.shared, enrolled.features_of, bands)
+        return alike_speakers(fitter, self.scorer_in(common, enrolled), speakers)
 
-    def speech_in(self, condition: Condition, speakers: Features, most: int | None = None) -> Speech:
-        """From the recordings that have the condition's band, or else the speaker's widest."""
+    def spectra_in(self, condition: int, speakers: Features, most: int | None = None) -> Speech:
+        """Of the recordings that have the condition's band, or else the speaker's widest."""
         bands = speakers[BAND].joined
-        needed = self._speaker_bands(speakers).clamp(min=condition.band)
-        spectra = speakers[FRAMES].filter(bands.rows <= needed[bands.owners])
-        return self.conditions.of_enrollment(condition, model_frames(spectra, self.compute.device, most))
+        needed = self._speaker_bands(speakers).clamp(min=band_of(condition))
+        kept = speakers[FRAMES].filter(bands.rows <= needed[bands.owners])
+        spectra = model_frames(kept, self.compute.device, most)
+        return self.noise.added_to(spectra) if condition == NOISY else spectra
+
+    def scorer_in(self, condition: int, enrolled: Enrolled) -> ModelScorer:
+        prefix = _prefix(condition)
+        stacked = section(enrolled.stacked, prefix + "models/")
+        return self.model_scorer(
+            {name: rows.float() if rows.is_floating_point() else rows for name, rows in stacked.items()},
+            section(enrolled.shared, prefix),
+            section(enrolled.calibration, prefix),
+            members=enrolled.stacked["bands"] <= band_of(condition),
+        )
+
+    def _cepstra(self, condition: int, warp: float = 1) -> Cepstra:
+        return Cepstra(self.conditions[condition], self.spectra, self.recipe.feature.width, warp)
+
+    def _enroll_in(self, condition: int, speakers: Features, shared: Tensors, losses: list[Tensor]) -> Tensors:
+        kernels = self.compute.kernels
+        spectra = self.spectra_in(condition, speakers)
+        stride = int(shared["strides"][condition])
+        own_shared = on_device(section(shared, _prefix(condition)), self.compute.device)
+        models = self.recipe.model.fit(self.cepstra(condition)(spectra, stride), own_shared, kernels, losses)
+        if not isinstance(models, Voiceprints):
+            return prefixed("models/", models.stacked)
+        decoys = [self.cepstra(condition, warp)(spectra, stride) for warp in self.contrast.warps]
+        contrasts = fit_contrasts(models, decoys, self.contrast, kernels)
+        return prefixed("models/", models.stacked | {"vectors": models.vectors.half()}) | prefixed(
+            "contrast/", contrasts
+        )
 
     def _speaker_bands(self, speakers: Features) -> Tensor:
         """Each speaker's widest: (S,)."""
-        within = speakers.streams[BAND].rows[:, None] <= torch.arange(TELEPHONE + 1)
-        frames = speakers.by_group(within * speakers.streams[FRAMES].lengths[:, None].float()).reduce("sum")
-        enough = (frames[:, -1:] / 2).clamp(max=BAND_SECONDS * self.recipe.feature.frames_per_second)
-        return (frames < enough).sum(1)
+        has_band = speakers.streams[BAND].rows[:, None] <= torch.tensor(BANDS)
+        lengths = speakers.streams[FRAMES].lengths[:, None].float()
+        frames_in_band = speakers.by_group(has_band * lengths).reduce("sum")
+        half_of_all = frames_in_band[:, -1:] / 2
+        enough = half_of_all.clamp(max=self.conditions.band_seconds * self.recipe.feature.frames_per_second)
+        return (frames_in_band < enough).sum(1)
 
-    def _fitter_in(self, condition: Condition, features_of: Callable[[Tensor], Features], bands: Tensor) -> Fitter:
+    def _fitter_in(
+        self, condition: int, shared: Tensors, features_of: Callable[[Tensor], Features], bands: Tensor
+    ) -> Fitter:
+        stride = int(shared["strides"][condition])
+
+        def speech(speakers: Tensor, most: int | None) -> Speech:
+            return self.cepstra(condition)(self.spectra_in(condition, features_of(speakers), most), stride)
+
         return Fitter(
             self.recipe.model,
             self.compute,
-            speech=lambda speakers, most: self.speech_in(condition, features_of(speakers), most),
-            members=(bands <= condition.band).nonzero()[:, 0],
+            speech,
+            members=(bands <= band_of(condition)).nonzero()[:, 0],
             kept_per_second=self.recipe.feature.frames_per_second,
-            step=condition.step,
-            ubm=ubm.shipped(condition.name) if self.recipe.ubm == ubm.SHIPPED else None,
+            step=stride,
+            ubm=ubm.shipped(NAMES[condition]) if self.recipe.ubm == ubm.SHIPPED else None,
         )
 
-    def _scorer_in(self, condition: Condition, enrolled: Enrolled) -> ModelScorer:
-        parts = (enrolled.stacked, enrolled.shared, enrolled.calibration)
-        stacked, shared, scale = (section(tensors, f"{condition.name}/") for tensors in parts)
-        return self.model_scorer(stacked, shared, scale, enrolled.stacked["bands"] <= condition.band)
+
+def _prefix(condition: int) -> str:
+    return NAMES[condition] + "/"
 
 
-def _available(shared: Tensors) -> list[Condition]:
-    return [condition for condition in CONDITIONS if condition.band >= shared["widest"]]
+def _available(shared: Tensors) -> list[int]:
+    return shared["strides"].nonzero()[:, 0].tolist()
 
 
-@dataclass(frozen=True, eq=False)
+def _nearest_available(bands: Tensor, shared: Tensors) -> Tensor:
+    """For each band, the widest of the gallery's that lies within it."""
+    available = torch.tensor(_available(shared))
+    return available[torch.searchsorted(available, bands)]
+
+
 class BandedScorer(Scorer):
-    """Each pair of probe and speaker meets in the best condition that both have."""
+    """Each pair of probe and speaker meets in the best condition that both have.
 
-    scorers: dict[Condition, ModelScorer]
-    bands: Tensor  # (S,)
-    conditions: Conditions
-    noise_detector: Tensor
-    compute: Compute
+    A calibrated probe's best score is at most its contrast with that speaker's decoys. Its others move with it.
+    """
+
+    def __init__(self, system: BandedSystem, enrolled: Enrolled) -> None:
+        self.system = system
+        self.enrolled = enrolled
+        self.detector = enrolled.shared["noise_detector"].to(system.compute.device)
+        self.scorer_in = cache(lambda condition: system.scorer_in(condition, enrolled))  # Most are never needed.
 
     def score(self, probes: Features, top: int | None = None) -> Tensor:
         spectra = probes[FRAMES]
-        chosen = self.conditions.choose(spectra, self.noise_detector, self.compute.kernels)
-        if (chosen == chosen[0]).all():
-            return self._score_from(int(chosen[0]), spectra, top)
-        scores = spectra.recordings.rows.new_empty(len(spectra), len(self.bands))
-        for index in chosen.unique().tolist():
-            which = (chosen == index).nonzero()[:, 0]
-            scores[which] = self._score_from(index, spectra.select(which), top)
-        return scores
+        conditions, judged = self._conditions_of(spectra)
+        scores = spectra.recordings.rows.new_empty(len(spectra), len(self.enrolled))
+        ceilings = scores.new_empty(len(spectra))
+        for condition in conditions.unique().tolist():
+            for some in (conditions == condition).nonzero()[:, 0].split(PROBES_AT_ONCE):
+                own = spectra if len(some) == len(spectra) else spectra.select(some)
+                scores[some], ceilings[some] = self._score_from(condition, own, top)
+        if not self.enrolled.calibration:
+            return scores
+        ceilings = ceilings.where(judged.to(ceilings.device), ceilings.clamp(max=UNJUDGED_SCORE))
+        excess = (scores.amax(1) - ceilings).clamp_(min=0)
+        return scores.sub_(excess[:, None])
 
-    def _score_from(self, index: int, spectra: Speech, top: int | None) -> Tensor:
-        """Probes of one condition. Speakers with a narrower band are met in theirs."""
-        meeting = torch.where(self.bands > CONDITIONS[index].band, self.bands, index)
-        parts = list[Tensor]()
-        for met in meeting.bincount().nonzero()[:, 0].tolist():
-            condition = CONDITIONS[met]
-            theirs = meeting == met
-            scores = self.scorers[condition].score_frames(self.conditions.cepstra(condition, spectra), top, theirs)
-            parts.append(scores.where(theirs.to(scores.device), parts[-1]) if parts else scores)
-        return parts[-1]
+    def _conditions_of(self, spectra: Speech) -> tuple[Tensor, Tensor]:
+        """Each probe's condition, and whether it has band enough to be judged: (U,) twice."""
+        system = self.system
+        shared = self.enrolled.shared
+        measured = measure_band(spectra.recordings, system.spectra)
+        bands = spectra.by_group(system.conditions.bands_within(measured, system.spectra).float()).reduce("max").long()
+        conditions = _nearest_available(bands, shared)
+        if NOISY in _available(shared):
+            noisy = (bands <= MEDIUM) & system.noise.is_in(spectra, self.detector, system.compute.kernels)
+            conditions[noisy] = NOISY
+        return conditions, spectra.by_group(measured.high).reduce("min") >= system.conditions.least_hertz
+
+    def _score_from(self, condition: int, spectra: Speech, top: int | None) -> tuple[Tensor, Tensor]:
+        """Scores (U, S) and ceilings (U,) of probes in one condition. Speakers of a narrower band are met in theirs."""
+        bands = self.enrolled.stacked["bands"]
+        meeting = bands.where(bands > band_of(condition), condition)
+        first, *others = meeting.bincount().nonzero()[:, 0].tolist()
+        scores, ceilings = self._score_in(first, spectra, top, meeting == first)
+        for met in others:
+            more_scores, more_ceilings = self._score_in(met, spectra, top, meeting == met)
+            ceilings = ceilings.where(scores.amax(1) >= more_scores.amax(1), more_ceilings)
+            scores = scores.maximum(more_scores)
+        return scores, ceilings
+
+    def _score_in(self, condition: int, spectra: Speech, top: int | None, wanted: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, of the `wanted` speakers alone. The rest score minus infinity."""
+        scorer = self.scorer_in(condition)
+        stride = int(self.enrolled.shared["strides"][condition])
+        probes = scorer.prepared(self.system.cepstra(condition)(spectra, stride))
+        scores = scorer.score_frames(probes, top, wanted)
+        scores.masked_fill_(~wanted.to(scores.device), -torch.inf)
+        if not isinstance(probes, Embedded):
+            return scores, scores.amax(1)
+        contrasts = section(self.enrolled.stacked, _prefix(condition) + "contrast/")
+        return scores, contrast_scores(probes.vectors, scores.argmax(1), contrasts, self.system.contrast)

@@ -1,12 +1,14 @@
 """Finding two names that belong to one voice, with frame models."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from torchvq.models import SpeakerModels
-from torchvq.systems.calibration import Calibration, CalibrationSettings
 from torchvq.systems.fitting import Fitter
 from torchvq.systems.sampling import spread_over
+from torchvq.systems.scoring import ModelScorer
 
 # One speaker's speech must score this high as the other's, in a gallery that has not heard it.
 ALIKE_SCORE = 3.5
@@ -20,22 +22,21 @@ SPEAKERS_AT_ONCE = 128
 NEIGHBOURS = 4
 
 
-def alike_speakers(
-    fitter: Fitter, models: SpeakerModels, calibration: Calibration, settings: CalibrationSettings, speakers: Tensor
-) -> list[tuple[int, int]]:
+def alike_speakers(fitter: Fitter, scorer: ModelScorer, speakers: Tensor) -> list[tuple[int, int]]:
     """Pairs, with one of `speakers` in each.
 
     Shared parts that have heard both names push them apart, so each suspect is held out of a small refit.
     """
-    suspects = _suspects(fitter, models, speakers)
+    suspects = _suspects(fitter, scorer.models, speakers)
     if not suspects:
         return []
     others = set(spread_over(fitter.members, REFITTED_SPEAKERS - len(suspects)).tolist()) - set(suspects)
     refitted = torch.tensor(sorted(others | set(suspects.values())))
     frames = round(PROBE_SECONDS * fitter.kept_per_second)
     probes = fitter.speech(torch.tensor(list(suspects)), frames)
-    raw = fitter.fit_alone(fitter.speech(refitted, 2 * frames)).score(probes, fitter.compute.kernels)
-    best = calibration.apply(raw, probes.joined, torch.ones(len(refitted), dtype=torch.bool), settings).max(1)
+    models = fitter.fit_alone(fitter.speech(refitted, 2 * frames))
+    small = replace(scorer, models=models, members=torch.ones(len(refitted), dtype=torch.bool))
+    best = small.score_frames(small.prepared(probes), None, small.members).max(1)
     found = zip(suspects, refitted[best.indices.cpu()].tolist(), best.values.tolist())
     return [(suspect, other) for suspect, other, score in found if score >= ALIKE_SCORE]
 

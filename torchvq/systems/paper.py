@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from torchvq.features.cepstral import CepstralSettings
 from torchvq.features.wideband import WidebandSettings
 from torchvq.kernels import Compute
+from torchvq.models.supervector.contrast import ContrastSettings
 from torchvq.models.vq.codebooks import LBG
 from torchvq.systems.bands import BandedSystem
 from torchvq.systems.base import System
+from torchvq.systems.conditions import ConditionSettings
 from torchvq.systems.frames import FrameSystem
 from torchvq.systems.recipe import RECIPES, Recipe
 
@@ -15,8 +17,9 @@ from torchvq.systems.recipe import RECIPES, Recipe
 @dataclass(frozen=True)
 class FrameRecipe(Recipe):
     def build(self, compute: Compute) -> System:
-        kind = BandedSystem if isinstance(self.feature, WidebandSettings) else FrameSystem
-        return kind(self, compute)
+        if isinstance(self.feature, WidebandSettings):
+            return BandedSystem(self, compute, None, ConditionSettings(), ContrastSettings())
+        return FrameSystem(self, compute)
 
 
 RECIPES.add("paper", FrameRecipe("paper", CepstralSettings(), LBG(), kept_seconds=1200))

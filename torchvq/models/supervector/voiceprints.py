@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torchvq.core.errors import require_range
-from torchvq.core.ragged import Ragged, Speech
+from torchvq.core.ragged import Ragged, Speech, offsets_of
 from torchvq.kernels import Kernels
 from torchvq.models.base import TRAINERS, SpeakerModels, Tensors, Trainer
 from torchvq.models.supervector import training
@@ -29,6 +29,13 @@ TINY_DISTORTION = 1e-3
 # Impostors at the same microphone spread this share of the way from zero to the targets' mean score.
 IMPOSTOR_SPREAD = 0.22
 LEAST_TARGET_SCORE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Embedded(Speech):
+    """Probes that come with their supervectors."""
+
+    vectors: Tensor  # (U, D)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,28 +54,47 @@ class Voiceprints(SpeakerModels):
         """The fine UBM's means, which tell how hard a probe is for any codebook."""
         return Codebooks(self.shared[FINE + "means"][None])
 
+    def embedded(self, probes: Speech, window: int, kernels: Kernels) -> Embedded:
+        """A probe of over `window` frames gets the mean of that many's supervectors, at even steps through it.
+
+        A cosine grows with the probe's length, an impostor's too. The mean of several stays at the level of one.
+        """
+        frames = probes.joined
+        counts = (-(-frames.lengths // window)).clamp(min=1)
+        windows = Ragged(torch.empty(0), offsets_of(counts))
+        owners = windows.owners
+        lengths = frames.lengths[owners].clamp(max=window)
+        shifts = (frames.lengths[owners] - lengths) * windows.positions // (counts[owners] - 1).clamp(min=1)
+        excerpts = frames.excerpts(frames.offsets[owners] + shifts, lengths)
+        vectors = torch.cat([*supervectors(excerpts, self.shared, self.settings, kernels)])
+        means = vectors if len(vectors) == len(frames) else windows.with_rows(vectors).reduce("mean")
+        return Embedded(probes.recordings, probes.groups, means)
+
     def score(self, trials: Speech, kernels: Kernels) -> Tensor:
         frames = self.settings.codebook_frames(trials.joined, self.shared)
-        partial_scores = self._partial_scores(trials.joined, frames, kernels)
+        partial_scores = self._partial_scores(trials, frames, kernels)
         return self._completed(partial_scores, self.codebooks.score(frames, kernels))
 
     def search(self, trials: Speech, kernels: Kernels, top: int, gains: Tensor) -> Tensor:
         frames = self.settings.codebook_frames(trials.joined, self.shared)
-        partial_scores = self._partial_scores(trials.joined, frames, kernels)
+        partial_scores = self._partial_scores(trials, frames, kernels)
         # The score falls as the log of the distortion, so the rest of it ranks speakers as a gain on that would.
         shortfalls = partial_scores.amax(1, keepdim=True) - partial_scores
         gains = shortfalls.div_(self.settings.codebook_weight).exp_().mul_(gains)
         return self._completed(partial_scores, self.codebooks.search(frames, kernels, top, gains))
 
-    def _partial_scores(self, probes: Ragged, codebook_frames: Speech, kernels: Kernels) -> Tensor:
+    def _partial_scores(self, probes: Speech, codebook_frames: Speech, kernels: Kernels) -> Tensor:
         """(U, S): every term but the speakers' own distortions, which are the costly one."""
-        batches = supervectors(probes, self.shared, self.settings, kernels)
+        if isinstance(probes, Embedded):
+            batches = iter([probes.vectors])
+        else:
+            batches = supervectors(probes.joined, self.shared, self.settings, kernels)
         cosines = torch.cat([vectors @ self.vectors.T for vectors in batches])
 
         ubm_distortions = -self.ubm_codebook.score(codebook_frames, kernels)
         expected_log_distortions = (ubm_distortions + TINY_DISTORTION).log_() + self.handicaps
 
-        distance_per_feature = ubm_distortions / math.sqrt(probes.rows.shape[1])
+        distance_per_feature = ubm_distortions / math.sqrt(probes.joined.rows.shape[1])
         non_speech_penalty = (distance_per_feature - self.settings.speech_distance).clamp_(min=0)
         return cosines.add_(expected_log_distortions, alpha=self.settings.codebook_weight).sub_(non_speech_penalty)
 

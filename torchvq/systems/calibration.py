@@ -131,6 +131,11 @@ def _variation(probes: Ragged) -> Tensor:
     return smooth.with_rows(centred.square().sum(1)).reduce("mean")
 
 
+def _mean_of_voice(values: Tensor, voices: Tensor) -> Tensor:
+    """For each probe, the mean over all those of its voice."""
+    return (voices.bincount(values.double()) / voices.bincount())[voices]
+
+
 class _Lines(NamedTuple):
     """The mean and the spread of an impostor's best score, and how many voices they rest on."""
 
@@ -243,15 +248,16 @@ class Calibrator:
 
     def _enrolled_twice(self, heard: _Heard, guess: _Lines | None) -> Tensor:
         """The probes of voices that are there under another name too. As impostors they would raise the threshold."""
-        deviations = self.settings.duplicate_deviations
         if guess:
-            bounds = _design(heard.frames, self.half_frames).double() @ (guess.mean + deviations * guess.spread)
+            design = _design(heard.frames, self.half_frames).double()
+            deviations = _mean_of_voice((heard.scores - design @ guess.mean) / (design @ guess.spread), heard.voices)
+            # Where even the least alike voice beats the guess, it is the guess that is wrong.
+            deviations -= deviations.min().clamp(min=0)
         else:
-            middle = heard.scores.median()
-            spread = SPREAD_PER_MEDIAN_ERROR * (heard.scores - middle).abs().median()
-            bounds = middle + deviations * spread
-        excess_of_voice = heard.voices.bincount((heard.scores - bounds).double())
-        return excess_of_voice[heard.voices] > 0
+            errors = heard.scores - heard.scores.median()
+            spread = SPREAD_PER_MEDIAN_ERROR * errors.abs().median() + TINY_ERROR
+            deviations = _mean_of_voice(errors / spread, heard.voices)
+        return deviations > self.settings.duplicate_deviations
 
     def _guess(self) -> _Lines:
         """From the scores that the last part of each speaker's speech gets from a model of the rest."""

@@ -14,12 +14,14 @@ from torch import Tensor
 
 from torchvq.core.ragged import Speech
 from torchvq.features.streams import FRAMES, Features
+from torchvq.features.wideband import Spectra
 from torchvq.kernels import Compute
 from torchvq.models import SpeakerModels
 from torchvq.models.base import Tensors
 from torchvq.models.supervector.voiceprints import Voiceprint
 from torchvq.systems import ubm
-from torchvq.systems.conditions import CONDITIONS, WIDE, Conditions
+from torchvq.systems.cepstra import Cepstra
+from torchvq.systems.conditions import ConditionSettings
 from torchvq.systems.fitting import model_frames, on_device
 
 if TYPE_CHECKING:
@@ -66,11 +68,11 @@ class SecondOpinion:
         return known
 
     def _cepstra(self, groups: Features) -> Speech:
-        return self._conditions.cepstra(CONDITIONS[WIDE], model_frames(groups[FRAMES], self.compute.device))
+        return self._wide_cepstra(model_frames(groups[FRAMES], self.compute.device))
 
     @cached_property
-    def _conditions(self) -> Conditions:
-        return Conditions(self.recipe.feature)
+    def _wide_cepstra(self) -> Cepstra:
+        return Cepstra(ConditionSettings().wide, Spectra(self.recipe.feature), self.recipe.feature.width)
 
     @cached_property
     def _shared(self) -> Tensors:

@@ -13,8 +13,8 @@ STORED = sorted(path.stem for path in FOLDER.glob("*.xz") if not path.stem.endsw
 
 
 def heard_right(gallery, names=NAMES):
-    """Of two clips of each voice."""
-    clips = [(name, speak(0, voice, take, 10.0)) for voice, name in enumerate(names) for take in (20, 21)]
+    """Of four clips of each voice."""
+    clips = [(name, speak(0, voice, take, 10.0)) for voice, name in enumerate(names) for take in range(20, 24)]
     return sum(gallery.identify(clip, rate=RATE).candidates[0].speaker == name for name, clip in clips)
 
 
@@ -27,7 +27,7 @@ def test_a_stored_gallery_answers_untouched_and_its_first_change_loses_nothing(s
     gallery = Gallery(path)
     speakers = gallery.list()
     answer = gallery.identify(speak(0, 2, 22, 10.0), rate=RATE)
-    assert [speaker.name for speaker in speakers] == sorted(NAMES) and heard_right(gallery) >= 5
+    assert [speaker.name for speaker in speakers] == sorted(NAMES) and heard_right(gallery) >= 8
     with pytest.raises(TorchVQError, match="has no speaker"):
         gallery.remove("nobody")
     assert path.read_bytes() == before
@@ -45,7 +45,7 @@ def test_a_stored_gallery_grows_and_knows_its_recordings(stored, tmp_path):
     gallery = Gallery(stored_gallery(stored, tmp_path))
     assert gallery.enroll(speak(0, 0, 0, 4.0), "007", rate=RATE).repeated == 1
     gallery.enroll([speak(0, 3, take, 4.0) for take in range(4)], "new", rate=RATE)
-    assert heard_right(gallery, [*NAMES, "new"]) >= 6
+    assert heard_right(gallery, [*NAMES, "new"]) >= 10
     first, *others = gallery.recordings("Ada")
     gallery.remove_recordings("Ada", first.id)
     assert first.file == "" and gallery.recordings("Ada") == others

@@ -87,7 +87,6 @@ class Calibration:
     spread: list[float]
     cohort_share: float
     half_frames: float
-    longest_frames: float
     least_variation: float
 
     @staticmethod
@@ -97,9 +96,13 @@ class Calibration:
     def as_tensors(self) -> Tensors:
         return {name: torch.tensor(value, dtype=torch.float64) for name, value in asdict(self).items()}
 
+    def longest_frames(self, settings: CalibrationSettings) -> int:
+        frames_per_second = self.half_frames / settings.half_seconds
+        return round(settings.longest_probe_seconds * frames_per_second)
+
     def apply(self, raw: Tensor, probes: Ragged, members: Tensor, settings: CalibrationSettings) -> Tensor:
         """(U, S) -> (U, S). The cohort is drawn from the speakers in the mask `members`."""
-        design = _design(probes.lengths.clamp(max=self.longest_frames), self.half_frames)
+        design = _design(probes.lengths.clamp(max=self.longest_frames(settings)), self.half_frames)
         lines = design @ torch.tensor([self.mean, self.spread]).T
         mean, spread = lines.to(raw).T[..., None]
         theirs = raw if members.all() else raw[:, members.to(raw.device)]
@@ -188,7 +191,6 @@ class Calibrator:
             spread.tolist(),
             self.cohort_share,
             self.half_frames,
-            longest_frames=round(settings.longest_probe_seconds * self.rate),
             least_variation=settings.steady_share * float(_variation(probes.joined).median()),
         )
 

@@ -29,7 +29,7 @@ class ModelScorer(Scorer):
         """A voiceprint hears long probes in windows as long as those that it was calibrated on."""
         if self.calibration is None or not isinstance(self.models, Voiceprints):
             return probes
-        return self.models.embedded(probes, round(self.calibration.longest_frames), self.compute.kernels)
+        return self.models.embedded(probes, self.calibration.longest_frames(self.settings), self.compute.kernels)
 
     def score_frames(self, probes: Speech, top: int | None, wanted: Tensor) -> Tensor:
         """With `top`, exact for that many of the members, and of those among them who are `wanted`."""

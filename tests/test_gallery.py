@@ -108,7 +108,9 @@ def test_a_scrap_of_speech_a_tone_and_noise_leave_scores_finite(recipe):
     assert gallery.enroll(voice(0, 0, 0.4), "scrap", rate=RATE).speakers[0].needs_more
     assert math.isfinite(gallery.identify(voice(0), rate=RATE).candidates[0].score)
     gallery.enroll([voice(1, 0, 9), tone, noise], "bo", rate=RATE)
-    answers = [*gallery.identify_all([voice(1), tone, noise], rate=RATE)]
+    results = gallery.identify_all([voice(1), tone, noise], rate=RATE)
+    answers = [result for result in results if not isinstance(result, UnusableAudio)]
+    assert len(answers) == (3 if recipe == "paper" else 1)  # Only the paper's rule takes them for speech.
     assert all(math.isfinite(score) for answer in answers for score in scores(answer).values())
 
 

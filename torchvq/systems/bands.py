@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -26,6 +26,7 @@ from torchvq.systems.conditions import BANDS, MEDIUM, NAMES, NARROW, NOISY, TELE
 from torchvq.systems.fitting import Fitter, model_frames, on_device
 from torchvq.systems.frames import FrameSystem, settled
 from torchvq.systems.likeness import alike_speakers
+from torchvq.systems.misfiling import MisfilingSearch
 from torchvq.systems.noise import Noise
 from torchvq.systems.recipe import Recipe
 from torchvq.systems.scoring import ModelScorer
@@ -113,6 +114,12 @@ class BandedSystem(FrameSystem):
         common = int(bands.max())
         fitter = self._fitter_in(common, enrolled.shared, enrolled.features_of, bands)
         return alike_speakers(fitter, self.scorer_in(common, enrolled), speakers)
+
+    def misfiled(self, enrolled: Enrolled, speakers: Tensor) -> list[tuple[int, int, int | None]]:
+        bands = enrolled.stacked["bands"]
+        common = int(bands.max())
+        fitter_of = partial(self._fitter_in, common, enrolled.shared, bands=bands)
+        return MisfilingSearch(enrolled.features_of, fitter_of, self.scorer_in(common, enrolled)).among(speakers)
 
     def spectra_in(self, condition: int, speakers: Features, most: int | None = None) -> Speech:
         """Of the recordings that have the condition's band, or else the speaker's widest."""

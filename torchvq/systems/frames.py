@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ from torchvq.systems.base import Change, Enrolled, Scorer, System
 from torchvq.systems.calibration import Calibration, Calibrator
 from torchvq.systems.fitting import Fitter, model_frames, on_device
 from torchvq.systems.likeness import alike_speakers
+from torchvq.systems.misfiling import MisfilingSearch
 from torchvq.systems.recipe import Recipe
 from torchvq.systems.scoring import ModelScorer
 from torchvq.systems.speech import speech_parts
@@ -79,6 +80,14 @@ class FrameSystem(System):
         assert isinstance(scorer, ModelScorer)
         fitter = self._fitter(enrolled, len(enrolled))
         return alike_speakers(fitter, scorer, speakers)
+
+    def misfiled(self, enrolled: Enrolled, speakers: Tensor) -> list[tuple[int, int, int | None]]:
+        def fitter_of(features_of: Callable[[Tensor], Features]) -> Fitter:
+            return self._fitter(Enrolled({}, {}, features_of), len(enrolled))
+
+        scorer = self.scorer(enrolled)
+        assert isinstance(scorer, ModelScorer)
+        return MisfilingSearch(enrolled.features_of, fitter_of, scorer).among(speakers)
 
     def restore(self, stacked: Tensors, shared: Tensors) -> SpeakerModels:
         return self.recipe.model.restore(stacked, shared).to(self.compute.device)

@@ -125,7 +125,12 @@ class System(ABC):
         return self
 
     def compare(self, shared: Tensors, recordings: Features, first: Tensor, second: Tensor) -> Tensor:
-        """The raw score of each `second` recording against its `first`, enrolled alone: (P,), (P,) -> (P,)."""
+        """Raw scores of pairs of recordings, (P,), (P,) -> (P,): the mean of each scored against the other."""
+        both_ways = self._score_against(shared, recordings, torch.cat([first, second]), torch.cat([second, first]))
+        return both_ways.view(2, -1).mean(0)
+
+    def _score_against(self, shared: Tensors, recordings: Features, first: Tensor, second: Tensor) -> Tensor:
+        """Each `second` recording against its `first`, enrolled alone."""
         enrolling, counts = first.unique(return_counts=True)
         pairs_of = iter(first.argsort(stable=True).split(counts.tolist()))
         scores = torch.empty(len(first))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import soundfile
+import soxr
 from pyannote.core import Annotation, Segment
 
 RATE = 16_000
@@ -20,6 +21,10 @@ LOUD_SHARE = 0.01
 class Conversation(NamedTuple):
     samples: np.ndarray
     reference: Annotation
+
+
+def read(file):
+    return soxr.resample(*soundfile.read(file), RATE)
 
 
 def loud_runs(samples):
@@ -38,7 +43,7 @@ def conversation(corpus, speakers, cast=""):
     reference = Annotation()
     position = 0
     for file in draw.sample(files, len(files)):
-        samples, _ = soundfile.read(file)
+        samples = read(file)
         runs = loud_runs(samples)
         trimmed = samples[runs[0, 0] : runs[-1, 1]]
         for start, end in (position + loud_runs(trimmed)) / RATE:
@@ -46,6 +51,6 @@ def conversation(corpus, speakers, cast=""):
         gap = np.zeros(FRAME * draw.randint(*GAP_FRAMES))
         parts += [SPEECH_LEVEL / trimmed.std() * trimmed, gap]
         position += len(trimmed) + len(gap)
-    noise, _ = soundfile.read(corpus.parent / "noise/boiler.flac")
+    noise = read(corpus.parent / "noise/boiler.flac")
     background = NOISE_LEVEL / noise.std() * np.resize(noise, position)
     return Conversation((np.concatenate(parts) + background).clip(-1, 1).astype(np.float32), reference)

@@ -15,7 +15,6 @@ from pyannote.metrics.diarization import DiarizationErrorRate
 import torchvq
 from sounds import RATE, music
 from talks import Talk, assert_in_order, real, synthetic
-from tiny_encoder import tiny_encoder, tiny_encoder_folder  # noqa: F401
 from torchvq.diarization import clustering, speech
 from torchvq.diarization.resegmentation import ChangeCost, resegment
 from torchvq.diarization.speech import FRAME_SECONDS, Speech
@@ -101,19 +100,19 @@ def talk():
     return Talk([(labels[v], synthetic(v, i)) if v else ("", music(0, 4)) for i, v in enumerate(voices)])
 
 
-def test_voices_are_numbered_in_order_of_appearance(tiny_encoder, talk):  # noqa: F811
+def test_voices_are_numbered_in_order_of_appearance(tiny_encoder, talk):
     turns = torchvq.diarize(talk.samples, rate=RATE, speakers=2)
     assert talk.heard(turns) == talk.labels
     assert_in_order(turns, len(talk.samples) / RATE)
 
 
-def test_one_voice_two_seconds_and_no_speech_are_ordinary(tiny_encoder):  # noqa: F811
+def test_one_voice_two_seconds_and_no_speech_are_ordinary(tiny_encoder):
     assert [turn.speaker for turn in torchvq.diarize(synthetic(1, 0, 2), rate=RATE)] == ["speaker_1"]
     for sound in (music(1), np.zeros(RATE), music(1)[:100]):
         assert torchvq.diarize(sound, rate=RATE, speakers=2) == []
 
 
-def test_enrolled_voices_get_names_and_the_others_no_name_of_the_gallery_s(tiny_encoder, talk):  # noqa: F811
+def test_enrolled_voices_get_names_and_the_others_no_name_of_the_gallery_s(tiny_encoder, talk):
     gallery = torchvq.Gallery(recipe="paper")
     for name, voice in (("Ada", 3), ("speaker_1", 7), ("Bo", 9)):
         gallery.enroll([synthetic(voice, take) for take in (1, 4)], name, rate=RATE)
@@ -121,7 +120,7 @@ def test_enrolled_voices_get_names_and_the_others_no_name_of_the_gallery_s(tiny_
     assert talk.heard(turns) == ["speaker_2", "Ada", "speaker_2", "", "Ada", "speaker_2"]
 
 
-def test_the_command_takes_folders_and_goes_on_past_a_bad_file(tiny_encoder, command, talk):  # noqa: F811
+def test_the_command_takes_folders_and_goes_on_past_a_bad_file(tiny_encoder, command, talk):
     Path("calls").mkdir()
     talk.write("calls/first call.wav")
     soundfile.write("calls/quiet.wav", np.zeros(RATE), RATE)

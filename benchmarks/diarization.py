@@ -82,9 +82,16 @@ def name_in_meetings(data, recipe):
             scored = DiarizationErrorRate().extrude(EXCERPT, reference, **MEETING_RULES)
             own = reference.label_support(speaker)
             speech = reference.get_timeline().support()
-            kinds = {"own": scored.crop(own), "others": scored.crop(speech).extrude(own), "none": scored.extrude(speech)}
+            kinds = {
+                "own": scored.crop(own),
+                "others": scored.crop(speech).extrude(own),
+                "none": scored.extrude(speech),
+            }
             file = data / f"meetings/{excerpt}.flac"
-            for verb, turns in (("timeline", gallery.timeline(file, speaker=speaker)), ("listen", gallery.listen(file))):
+            for verb, turns in (
+                ("timeline", gallery.timeline(file, speaker=speaker)),
+                ("listen", gallery.listen(file)),
+            ):
                 answer = annotation(turns).get_timeline()
                 for kind, region in kinds.items():
                     named[verb, kind] += region.crop(answer).duration()

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sounds import RATE, music, peak_normalised, rumble, tone
 from torchvq.corpora.synthetic import speak
 from torchvq.features.silero import CHUNK, CONTEXT, installed_silero, packaged_file
-from torchvq.features.vad import BLOCK, VadSettings, VadStream, find_spans, speech_probabilities, speech_spans
+from torchvq.features.vad import BLOCK, VadSettings, VadStream, find_spans, speech_evidence, speech_spans
 
 
 def voice(number, seconds=3.0):
@@ -44,14 +44,14 @@ def test_the_network_equals_the_torchscript_model(oracle):
 
 def test_the_second_hearing_goes_on_from_the_block_before(oracle):
     waveform = voice(2)[: 2 * BLOCK - 700]
-    assert np.allclose(speech_probabilities([waveform])[0][:, 1], oracle(waveform), atol=1e-4)
+    assert np.allclose(speech_evidence([waveform])[0][:, 1], oracle(waveform), atol=1e-4)
 
 
 def test_a_batch_equals_its_items_alone():
     waveforms = [voice(0, 20), torch.zeros(0), voice(1, 9.3), voice(2)[:100], voice(3)[:BLOCK]]
-    for waveform, together in zip(waveforms, speech_probabilities(waveforms)):
+    for waveform, together in zip(waveforms, speech_evidence(waveforms)):
         assert len(together) == -(-len(waveform) // CHUNK)
-        assert np.allclose(together, speech_probabilities([waveform])[0], atol=1e-4)
+        assert np.allclose(together, speech_evidence([waveform])[0], atol=1e-4)
     assert spans_of([]) == []
     assert spans_of([torch.zeros(0)])[0].shape == (0, 2)
 
@@ -62,17 +62,17 @@ def test_a_stream_equals_the_whole(cuts):
     stream = VadStream()
     pieces = [stream.push(piece) for piece in waveform.tensor_split(sorted(cuts))]
     pieces.append(stream.push(waveform[:0], last=True))
-    assert np.allclose(np.concatenate(pieces), speech_probabilities([waveform])[0], atol=1e-4)
+    assert np.allclose(np.concatenate(pieces), speech_evidence([waveform])[0], atol=1e-4)
 
 
 def test_a_span_needs_confidence_and_lasts_while_plausible():
     track = np.array([0.5, 0.9, 0.5, 0, 0, 0, 0.5, 0.9, 0.9, 0.9, 0, 0.9, 0.9, 0.9, 0.5, 0])
-    spans = find_spans(np.column_stack([track, track]), VadSettings(margin_seconds=CHUNK / RATE))
+    spans = find_spans(np.column_stack([track, track, track]), VadSettings(margin_seconds=CHUNK / RATE))
     assert (spans / CHUNK).tolist() == [[5, 16]]
 
 
 def test_tones_noise_and_music_are_not_speech():
-    sounds = [*map(tone, (100, 440, 1000)), rumble(0), rumble(1, pole=0), *map(music, range(6)), torch.zeros(RATE)]
+    sounds = [*map(tone, (100, 440, 1000)), rumble(0), rumble(1, pole=0), *map(music, range(15, 25)), torch.zeros(RATE)]
     assert [len(spans) for spans in spans_of(sounds)] == [0] * len(sounds)
 
 

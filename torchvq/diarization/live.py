@@ -20,12 +20,11 @@ from torchvq.diarization.speech import (
     Speech,
     Stretch,
     for_detector,
-    frame_energies,
     frames_in,
     sample_at,
 )
 from torchvq.diarization.turns import Turn, with_margins
-from torchvq.features.vad import BLOCK, BLOCK_CHUNKS, VadStream
+from torchvq.features.vad import BLOCK, BLOCK_CHUNKS, COLUMNS, ENERGY, VadStream
 
 # A turn is final this long after its end: the longest pause in one, and time to be sure that speech has resumed.
 LAG_FRAMES = LONGEST_PAUSE_FRAMES + frames_in(0.15)
@@ -57,8 +56,7 @@ class TurnTracker:
         self._waiting = np.zeros(0, np.float32)
         # The audio held, and what is known of each of its frames.
         self._held = Stretch(0, np.zeros(0, np.float32), self.rate)
-        self._probabilities = np.zeros((0, 2), np.float32)
-        self._energies = np.zeros(0, np.float32)
+        self._evidence = np.zeros((0, len(COLUMNS)), np.float32)
         self._scored = self._namer.score_windows(self._held, np.zeros((0, 2), int))
         self._scored_until = 0
         self._given_until_seconds = 0.0
@@ -84,15 +82,15 @@ class TurnTracker:
         return with_margins(turns[0], 0.0, speaking.stretch.end_seconds) if turns else None
 
     def _next_block_length(self) -> int:
-        heard = self._held.first + len(self._energies)
+        heard = self._held.first + len(self._evidence)
         return sample_at(heard + BLOCK_CHUNKS, self.rate) - sample_at(heard, self.rate)
 
     def _advance(self, block: NDArray, last: bool) -> list[Turn]:
         self._hear(block, last)
         self._follow_gallery()
-        speech = Speech.detect(self._held.first, self._probabilities, self._energies)
+        speech = Speech.detect(self._held.first, self._evidence)
         self._score_new_windows(speech)
-        now = len(self._energies)
+        now = len(self._evidence)
         segments = self._namer.segments(speech, self._scored)
         ended, unfinished = (segments, []) if last else _split_at(segments, now - LAG_FRAMES)
         turns = self._turns(ended, unfinished)
@@ -106,9 +104,9 @@ class TurnTracker:
         if not last:
             wideband = np.pad(wideband, (0, BLOCK - len(wideband)))
         self._peak = float(np.abs(wideband).max(initial=max(PEAK_DECAY * self._peak, TINY)))
-        probabilities = self._vad.push(torch.from_numpy(wideband / self._peak), last)
-        self._probabilities = np.concatenate([self._probabilities, probabilities])
-        self._energies = np.concatenate([self._energies, frame_energies(wideband)])
+        evidence = self._vad.push(torch.from_numpy(wideband / self._peak), last)
+        evidence[:, ENERGY] *= self._peak**2  # So that blocks of different peaks compare.
+        self._evidence = np.concatenate([self._evidence, evidence])
         self._held = Stretch(self._held.first, np.concatenate([self._held.samples, block]), self.rate)
 
     def _follow_gallery(self) -> None:
@@ -143,8 +141,7 @@ class TurnTracker:
     def _forget(self, frames: int) -> None:
         """The first so many."""
         self._held = self._held.from_frame(frames)
-        self._probabilities = self._probabilities[frames:]
-        self._energies = self._energies[frames:]
+        self._evidence = self._evidence[frames:]
         windows, scores = self._scored.select(self._scored.windows.mean(1) > frames)
         self._scored = ScoredWindows(np.maximum(windows - frames, 0), scores)
         self._scored_until -= frames

@@ -16,7 +16,7 @@ from torchvq.systems.base import Scorer, System
 
 # A window scores lower than the whole turn, so the unknown voice competes from this far under the threshold:
 # in the shortest window, and in a full one.
-UNKNOWN_UNDER_THRESHOLD = (3.0, 0.5)
+UNKNOWN_UNDER_THRESHOLD = (4.0, 0.5)
 # Scores level off this far from the unknown voice's, or one sure window would outweigh all its neighbours.
 SCORE_SATURATION = 2.0
 CHANGE_COST = ChangeCost(in_pause=0.1, in_speech=0.6)

@@ -16,7 +16,7 @@ from scipy.ndimage import maximum_filter1d, uniform_filter1d
 from torch import Tensor
 
 from torchvq.features.silero import CHUNK, SAMPLE_RATE
-from torchvq.features.vad import VadSettings, find_spans, speech_probabilities
+from torchvq.features.vad import ENERGY, VadSettings, find_spans, speech_evidence, speech_probability
 
 FRAME_SECONDS = CHUNK / SAMPLE_RATE
 
@@ -49,12 +49,12 @@ class Speech:
     activity: NDArray  # (T,): 0 in a pause, where voices tend to change, and 1 in the middle of a loud syllable.
 
     @staticmethod
-    def detect(first: int, probabilities: NDArray, energies: NDArray) -> Speech:
-        spans = (find_spans(probabilities, VAD) // CHUNK).clip(0, len(probabilities))
-        decibels = 10 * np.log10(energies + TINY)
+    def detect(first: int, evidence: NDArray) -> Speech:
+        spans = find_spans(evidence, VAD) // CHUNK
+        decibels = 10 * np.log10(evidence[:, ENERGY] + TINY)
         under_neighbours = maximum_filter1d(decibels, NEIGHBOUR_FRAMES) - decibels
         loudness = np.clip(1 - under_neighbours / PAUSE_DECIBELS, 0, 1)
-        return Speech(first, spans, loudness * probabilities.max(1))
+        return Speech(first, spans, loudness * speech_probability(evidence))
 
     def seconds_at(self, frame: int) -> float:
         """In the recording."""
@@ -104,8 +104,8 @@ class Stretch:
 
     def speech(self) -> Speech:
         wideband = for_detector(self.samples, self.rate)
-        (probabilities,) = speech_probabilities([peak_normalised(wideband)])
-        return Speech.detect(self.first, probabilities, frame_energies(wideband))
+        (evidence,) = speech_evidence([peak_normalised(wideband)])
+        return Speech.detect(self.first, evidence)
 
 
 def sample_at(frame: int, rate: int) -> int:
@@ -118,11 +118,6 @@ def for_detector(samples: NDArray, rate: int) -> NDArray:
 
 def peak_normalised(samples: NDArray) -> Tensor:
     return torch.from_numpy(samples / np.abs(samples).max(initial=TINY))
-
-
-def frame_energies(samples: NDArray, frame_samples: int = CHUNK) -> NDArray:
-    frames = np.pad(samples, (0, -len(samples) % frame_samples)).reshape(-1, frame_samples)
-    return np.einsum("tn,tn->t", frames, frames)
 
 
 def stretches(blocks: Iterable[NDArray], rate: int) -> Iterator[Stretch]:
@@ -148,6 +143,6 @@ def stretches(blocks: Iterable[NDArray], rate: int) -> Iterator[Stretch]:
 
 def _quiet_moment(stretch: Stretch) -> int:
     earliest = STRETCH_FRAMES - CUT_SEARCH_FRAMES
-    energies = frame_energies(stretch.excerpt(earliest, STRETCH_FRAMES), sample_at(1, stretch.rate))
+    energies = [np.square(stretch.excerpt(frame, frame + 1)).sum() for frame in range(earliest, STRETCH_FRAMES)]
     smoothed = uniform_filter1d(energies, CUT_PAUSE_FRAMES)
-    return earliest + int(smoothed[: CUT_SEARCH_FRAMES - CUT_PAUSE_FRAMES].argmin())
+    return earliest + int(smoothed.argmin())

@@ -10,14 +10,11 @@ import sys
 import unicodedata
 from pathlib import Path
 
-import numpy as np
 import pytest
-import soundfile
 
 from support import record, record_speakers
 from torchvq import Gallery
 from torchvq.cli import main as cli
-from torchvq.corpora.synthetic import RATE
 
 # In the order of their voices.
 NAMES = ["007", "José (1)", "=1+1", "unknown", "-x", "$x^$\x1b[2J\n"]
@@ -59,7 +56,7 @@ def test_a_first_session(command):
     assert "needs more" in added.out and "skipped empty.wav" in added.err
     assert "already enrolled: 15" in command("enroll", "voices", "people").succeeded().err
     unseen = [record("new.wav", 2, 20, 6), record("stranger.wav", STRANGER, 20, 6)]
-    table = command("identify", "voices", *unseen, "--backend", "torch").succeeded().out
+    table = command("identify", "voices", *unseen, "--backend", "torch", "--false-accept", 0.2).succeeded().out
     assert [line.split()[:2] for line in table.splitlines()[2:]] == [["new.wav", "cy"], ["stranger.wav", "(unknown)"]]
     assert "speakers left: 3" in command("remove", "voices", "bo").succeeded().err
     listed = json_lines(command("list", "voices", "--json").succeeded())
@@ -83,21 +80,23 @@ def test_a_training_run_is_a_gallery(command, people, clips):
 
 
 def test_identify_goes_on_past_an_unusable_file_in_every_form(command, voices, clips):
-    soundfile.write("=hum.wav", 0.5 * np.sin(0.1 * np.arange(2 * RATE)), RATE)
-    arguments = ["identify", voices, "missing.wav", "=hum.wav", clips[0].parent, "--top", 2]
+    record("=new.wav", STRANGER, 20, 6)
+    arguments = ["identify", voices, "missing.wav", "=new.wav", clips[0].parent, "--top", 2]
     table, as_json, as_csv = (command(*arguments, *form) for form in ([], ["--json"], ["--csv"]))
     for finished in (table, as_json, as_csv):
         assert finished.status == 1 and finished.err.startswith("unusable missing.wav: cannot be read")
         assert "\x1b" not in finished.out and len(finished.err.splitlines()) == 1
 
-    missing, hum, *answers = json_lines(as_json)
-    assert list(missing) == ["file", "error"] and list(hum) == ["file", "speaker", "candidates"]
-    assert hum["speaker"] is None and [list(found) for found in hum["candidates"]] == [["speaker", "score"]] * 2
+    missing, stranger, *answers = json_lines(as_json)
+    assert list(missing) == ["file", "error"] and list(stranger) == ["file", "speaker", "candidates"]
+    assert (
+        stranger["speaker"] is None and [list(found) for found in stranger["candidates"]] == [["speaker", "score"]] * 2
+    )
     assert [(line["file"], line["candidates"][0]["speaker"]) for line in answers] == [*zip(map(str, clips), NAMES)]
 
-    missing, hum, *rows = csv_rows(as_csv)
-    assert list(hum) == ["file", "speaker", "candidate_1", "score_1", "candidate_2", "score_2", "error"]
-    assert missing["error"] and (hum["file"], hum["speaker"], hum["error"]) == ("'=hum.wav", "", "")
+    missing, stranger, *rows = csv_rows(as_csv)
+    assert list(stranger) == ["file", "speaker", "candidate_1", "score_1", "candidate_2", "score_2", "error"]
+    assert missing["error"] and (stranger["file"], stranger["speaker"], stranger["error"]) == ("'=new.wav", "", "")
     assert [row["candidate_1"] for row in rows] == ["007", "José (1)", "'=1+1", "unknown", "'-x", r"$x^$\x1b[2J\n"]
     assert [float(row["score_2"]) for row in rows] == [line["candidates"][1]["score"] for line in answers]
 

@@ -99,3 +99,10 @@ def test_conditions_that_a_folders_name_cannot_hold_stay_apart():
 def test_text_stays_text_in_latex():
     row = as_latex(["a"], [[r"[1] \input{x} 5% & $_#^~"]]).splitlines()[4]
     assert row == r"{[}1{]} \textbackslash{}input\{x\} 5\% \& \$\_\#\textasciicircum{}\textasciitilde{} \\"
+
+
+def test_settings_come_before_measures_and_a_threshold_gets_no_test(command):
+    command("train", "data.speakers=3", "codebook=4", "run=run").succeeded()
+    out = command("evaluate", "run=run", "-m", "degrade=band,room", "false_accept=0.01,0.1").succeeded().out
+    assert out.index("degrade.rt60") < out.index("accuracy")
+    assert len(rows_of("run/mcnemar.csv")) == 4

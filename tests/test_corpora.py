@@ -208,6 +208,8 @@ def test_speakers_are_found_below_a_corpus_root(tmp_path, files):
         ("wav/al/1.wav flac/al/1.flac", "give one, such as .*flac"),
         ("dev/wav/al/1.wav test/wav/bo/1.wav", "give one, such as .*dev"),
         ("dev-clean/19/1/1.flac dev-other/26/1/1.flac", "give one, such as .*dev-clean"),
+        ("Male/al/1.wav Female/bo/1.wav", "groups of speakers"),
+        ("TRAIN/DR1/al/1.wav TRAIN/DR2/bo/1.wav TEST/DR1/cy/1.wav TEST/DR2/di/1.wav", "data=timit"),
         ("AudioWAV/al_1.wav AudioWAV/bo_1.wav", "data.pattern"),
         ("al_1.wav bo_1.wav", "data.pattern"),
     ],

@@ -111,13 +111,6 @@ def test_a_long_recording_is_the_mean_of_its_pieces(small, monkeypatch):
     assert relative_error(small([long, SPEECH[:RATE]]), expected) < 1e-4
 
 
-def test_windows_are_embedded_as_clips(small):
-    starts = torch.tensor([0, 9600, len(SPEECH) - 5000])
-    expected = small([SPEECH[start : start + RATE] for start in starts])
-    assert relative_error(small.windows(SPEECH, starts, RATE), expected) < 1e-4
-    assert small.windows(SPEECH, [], RATE).shape == (0, 192)
-
-
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests use the real GPU")
 def test_a_gpu_takes_half_precision_batches_that_fit(file, installed, monkeypatch):
     clips = [clip_of(frames) for frames in (203, 17, 199, 150, 201, 3)]

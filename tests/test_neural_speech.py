@@ -134,3 +134,18 @@ def test_only_speech_counts(data, encoder):
     assert late.speaker == names[0] and late.candidates[0].score == pytest.approx(plain.candidates[0].score, rel=0.2)
     with pytest.raises(UnusableAudio, match="speech"):
         gallery.enroll(data / "noise/boiler.flac", "boiler")
+
+
+def test_embed_loses_no_recording_of_a_collection_or_a_batch(tiny_encoder):
+    batch = torch.stack([torch.from_numpy(speak(0, voice, 0, 2.0)[:RATE]) for voice in range(3)])
+    each = torchvq.embed(list(batch), rate=RATE)
+    assert_close(torchvq.embed(dict(enumerate(batch)).values(), rate=RATE), each)
+    assert torchvq.embed({"array": batch[0], "sampling_rate": RATE}).shape == (192,)
+    with pytest.raises(TorchVQError, match=r"list\(array\)"):
+        torchvq.embed(batch, rate=RATE)
+    assert_close(torchvq.embed(batch, rate=RATE, channel=2), each[1], rtol=0, atol=1e-4)
+
+
+def test_long_noise_is_not_called_too_short(tiny_encoder):
+    with pytest.raises(UnusableAudio, match="holds no speech"):
+        torchvq.compare(np.random.default_rng(0).normal(0, 0.1, 3 * RATE), speak(0, 0, 0), rate=RATE)

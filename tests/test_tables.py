@@ -234,3 +234,17 @@ def test_one_label_file_serves_several_recordings(caplog):
 def test_faulty_labels_are_named(text, options, message):
     with pytest.raises(TorchVQError, match=message):
         labelled(text, **options)
+
+
+def test_spans_under_unknown_headings_are_not_ignored():
+    text = "path,speaker,take,t0,t1\na.wav,al,9,0,2\na.wav,al,9,2.5,4\n"
+    with pytest.raises(TorchVQError, match=r"data\.start_column=t0 data\.end_column=t1"):
+        manifest(text)
+    assert spans(text, start_column="t0", end_column="t1") == [("al", 0, 2), ("al", 2.5, 4)]
+    assert spans("path,speaker,valence,arousal\na.wav,al,1,2\na.wav,al,4,3\n") == [("al", 0, None)]
+
+
+@pytest.mark.parametrize(("layout", "root", "remedy"), [("csv", ".", "data=folder"), ("folder", "a.wav", "data=csv")])
+def test_a_root_of_the_other_kind_names_its_layout(layout, root, remedy):
+    with pytest.raises(TorchVQError, match=f"use {remedy}"):
+        DataSettings(layout, root).read()

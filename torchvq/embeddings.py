@@ -1,7 +1,7 @@
 """Voices without a gallery: embeddings for a vector database, and whether two recordings are of one person."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +11,10 @@ from torch.nn.functional import normalize
 
 from torchvq import audio as audio_input
 from torchvq.audio import Source
-from torchvq.core.errors import UnusableAudio
+from torchvq.core.errors import TorchVQError, UnusableAudio
 from torchvq.core.isolation import isolated
 from torchvq.core.threads import parallel_map
-from torchvq.features.extraction import Extractor, plan_batches
+from torchvq.features.extraction import NO_SPEECH, Extractor, plan_batches
 from torchvq.features.filterbank import SAMPLE_RATE
 from torchvq.features.vad import VadSettings, speech_only, speech_spans
 from torchvq.gallery import inputs
@@ -29,6 +29,7 @@ from torchvq.systems.recipe import RECIPES
 ALL_BUT_LONG_PAUSES = VadSettings(margin_seconds=1)
 # Quieter speech is raised to this peak, or its weak sounds would sink under the filterbank's floor.
 LEAST_PEAK = 0.25
+STEREO = 2
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ def embed(
 
     Raises `UnusableAudio` for the first recording that cannot be read or holds no speech.
     """
+    if channel is None:
+        _refuse_batch(audio)
     sources = inputs.all_sources(audio, rate, track)
     encoder = installed_encoder(Compute.choose(device, backend))
     embeddings = [encoder([])]
@@ -95,7 +98,16 @@ def embed(
 def _is_one(audio: Audio | Iterable[Audio]) -> bool:
     if isinstance(audio, str | os.PathLike):
         return audio == inputs.STANDARD_INPUT or inputs.as_path(audio).is_file()
-    return hasattr(audio, "read") or not isinstance(audio, list | tuple | set | Iterator)
+    return isinstance(audio, inputs.Chunk | Mapping) or hasattr(audio, "read") or not isinstance(audio, Iterable)
+
+
+def _refuse_batch(audio: Audio | Iterable[Audio]) -> None:
+    """Other encoders take (B, samples), which here would be mixed into one voice."""
+    if isinstance(audio, np.ndarray | Tensor) and audio.ndim == 2 and min(audio.shape) > STEREO:
+        raise TorchVQError(
+            f"an array of shape {tuple(audio.shape)} may be a batch or one recording's channels: "
+            "give list(array) to embed each row, or [array] to mix them"
+        )
 
 
 def embed_each(sources: Sequence[Source], encoder: Encoder, channel: int | None) -> Iterator[Tensor | UnusableAudio]:
@@ -121,7 +133,7 @@ def _embed_batch(sources: Sequence[Source], encoder: Encoder, channel: int | Non
         if len(spans):
             speech[place] = _with_peak(speech_only(waveform, spans), LEAST_PEAK)
         else:
-            results[place] = UnusableAudio(str(sources[place]), "holds no speech; check the recording and its channel")
+            results[place] = UnusableAudio(str(sources[place]), NO_SPEECH)
     for place, embedding in zip(speech, normalize(encoder(list(speech.values())))):
         results[place] = embedding
     return results

@@ -82,6 +82,10 @@ class DataSettings:
         root = Path(os.path.expanduser(self.root)).absolute()
         if not (self.download or os.path.exists(root)):
             raise TorchVQError(f"data.root={self.root} does not exist: check the path")
+        if self.name == "csv" and root.is_dir():
+            raise TorchVQError(f"data.root={self.root} is a folder: name the manifest's file, or use data=folder")
+        if self.name == "folder" and root.is_file():
+            raise TorchVQError(f"data.root={self.root} is a file: name a folder, or use data=csv for a manifest")
         corpus = self._read_layout(root)
         parts = (corpus.enroll, corpus.test, corpus.unassigned)
         names = set(sorted({recording.speaker for part in parts for recording in part})[: self.speakers])

@@ -25,6 +25,8 @@ AUDIO_FOLDER = re.compile(
 )
 # And the parts that they come in, as in `dev-clean` or `train_100`.
 PART_FOLDER = re.compile(r"(train|dev|test)[_-](clean|other|\d).*", re.IGNORECASE)
+# And the groups that they sort speakers into: by sex, or by TIMIT's dialect regions.
+GROUP_FOLDER = re.compile(r"(fe)?males?|(wo)?men|dr[1-8]", re.IGNORECASE)
 SPEAKER_FIELD = "{speaker}"
 PATTERN_EXAMPLE = "data.pattern={speaker}_* for files such as ada_01.wav"
 # Each multiplies the time that a name which does not fit can take.
@@ -121,9 +123,14 @@ def _level_below(files: dict[Path, list[Path]], may_be_one: bool) -> Path | None
     inner = {path.relative_to(first).parts[0] for path in files[first] if path.parent != first}
     holds_only_folders = all(path.parent != first for path in files[first])
     if others:
+        names = f"{first.name}, {others[0].name}"
+        if holds_only_folders and all(GROUP_FOLDER.fullmatch(folder.name) for folder in files):
+            raise TorchVQError(
+                f"{first.parent}: its folders ({names}) are groups of speakers; give one, such as {first}, or "
+                "link all the speakers' folders into one. TIMIT takes data=timit"
+            )
         parts = (_is_container(folder) or folder.name.lower() in (*SIDES, *VALIDATION) for folder in files)
         if holds_only_folders and all(parts):
-            names = f"{first.name}, {others[0].name}"
             raise TorchVQError(f"{first.parent}: its folders ({names}) are not speakers; give one, such as {first}")
     elif _is_container(first):
         if inner:

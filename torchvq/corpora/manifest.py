@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 
 from torchvq.audio import AudioFile
 from torchvq.core.errors import TorchVQError
 from torchvq.corpora.corpus import SIDES, VALIDATION, Corpus, Recording, speaker_name
 from torchvq.corpora.listing import Claims, locate
-from torchvq.corpora.spans import SPAN_COLUMNS, read_spans, with_units_row
+from torchvq.corpora.spans import SPAN_COLUMNS, is_span, read_spans, with_units_row
 from torchvq.corpora.table import Row, Table, heading_key, read_table
 
 PATH_HEADINGS = (
@@ -39,6 +40,8 @@ def read_manifest(path: Path, chosen: Mapping[str, str] = {}, track: int | None 
         table = _with_split_by_content(path, table)
     if "speaker" not in chosen:
         _check_label_column(path, table)
+    if not table.headings.keys() & {"start", "end"}:
+        _check_for_spans(path, table)
     files = [AudioFile(_file(row, path.parent), track=track) for row in table.rows]
     corpus = Corpus()
     claims = Claims()
@@ -87,6 +90,20 @@ def _check_label_column(path: Path, table: Table) -> None:
             raise TorchVQError(
                 f"{path}: its column {heading} holds classes such as {min(classes)}, not speakers; "
                 "which column is the speaker? Add data.speaker_column=HEADING"
+            )
+
+
+def _check_for_spans(path: Path, table: Table) -> None:
+    """Under headings that we do not know, they would be ignored, and whole conversations enrolled."""
+    file_count = len({row.cells["path"] for row in table.rows})
+    if file_count == len(table.rows):
+        return
+    for start, end in pairwise(table.others):
+        parts = {(row.cells["path"], row.others[start], row.others[end]) for row in table.rows}
+        if len(parts) > file_count and all(is_span(*times) for _, *times in parts):
+            raise TorchVQError(
+                f"{path}: repeats files with other values of {start} and {end}; if those are times, add "
+                f"data.start_column={start} data.end_column={end}, or else keep one row for each file"
             )
 
 

@@ -75,6 +75,14 @@ def parse_time(place: str, typed: str) -> Time:
     raise TorchVQError(f"{place}: {typed!r} is not a time; give seconds, as in 62.5, or a clock time, as in 1:02.5")
 
 
+def is_span(start: str, end: str) -> bool:
+    """Whether two cells could be a start and an end."""
+    try:
+        return parse_time("", start).value < parse_time("", end).value
+    except TorchVQError:
+        return False
+
+
 def read_spans(table: Table, sources: Sequence[Source]) -> list[Span]:
     """Each row's span of its source, in seconds. With no start or end it is the whole, whatever its duration."""
     if "start" not in table.headings and "end" not in table.headings:

@@ -59,7 +59,9 @@ class DegradeSettings:
         require_range("degrade.snr", self.snr, -LARGEST_SNR, LARGEST_SNR)
         require_range("degrade.rt60", self.rt60, SHORTEST_RT60, LONGEST_RT60)
         require_range("degrade.low", self.low, 0, RATE // 2 - NARROWEST_BAND_HZ)
-        require_range("degrade.high", self.high, self.low + NARROWEST_BAND_HZ, math.inf)
+        if not self.high >= self.low + NARROWEST_BAND_HZ:
+            remedy = f"put it at least {NARROWEST_BAND_HZ} Hz above degrade.low={self.low:g}"
+            raise TorchVQError(f"degrade.high={self.high:g} is too low: {remedy}")
         require_range("degrade.seed", self.seed, 0, LARGEST_SEED)
 
     @property

@@ -124,7 +124,8 @@ class _Recordings:
             by_stem = self._by_stem(wanted.parent)
             found = by_stem.get(wanted.name) or by_stem.get(wanted.stem)
             if not found:
-                raise
+                remedy = "set data.root to the folder that the list's paths start from"
+                raise TorchVQError(f"{place}: there is no file {name} in {self.root}; {remedy}") from None
         if len(found) > 1:
             raise TorchVQError(f"{place}: {name} may be {found[0].name} or {found[1].name}; write its suffix")
         return found[0]

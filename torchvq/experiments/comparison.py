@@ -19,6 +19,7 @@ from torchvq.output.terminal import note
 Key = TypeVar("Key", bound=Hashable)
 
 SEEDS = ("seed", "data.seed", "degrade.seed")
+THRESHOLD = "false_accept"
 OVER_SEEDS = ("accuracy", "top5", "eer", "min_dcf")
 MOST_PRINTED_PAIRS = 6
 
@@ -118,6 +119,8 @@ def _pairs(entries: Sequence[Entry]) -> Table:
     for group in _grouped(answered, lambda entry: entry.evaluated.trials_digest).values():
         bits = [int(entry.evaluated.right, 2) for entry in group]
         for (first, first_right), (second, second_right) in combinations(zip(group, bits), 2):
+            if _without(first.settings, THRESHOLD) == _without(second.settings, THRESHOLD):
+                continue  # Their answers are the same, and they would only tighten Holm's correction.
             wins = (first_right & ~second_right).bit_count()
             losses = (second_right & ~first_right).bit_count()
             counts = {"only first right": wins, "only second right": losses}

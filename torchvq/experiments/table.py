@@ -40,7 +40,8 @@ def of_results(folder: Path, results: Sequence[tuple[Result, dict[str, str]]]) -
 
     What all rows share goes in the title, and an empty column is left out.
     """
-    rows = [_row(result, settings) for result, settings in results]
+    unset = {key: "" for _, settings in results for key in settings if key not in SHOWN_BY_SYSTEM_COLUMNS}
+    rows = [_row(result, unset | settings) for result, settings in results]
     common = [key for key in SYSTEM_COLUMNS if len({row[key] for row in rows}) == 1]
     filled = {key for row in rows for key, cell in row.items() if cell and key not in common}
     shown = [{key: cell for key, cell in row.items() if key in filled} for row in rows]

@@ -63,11 +63,7 @@ class FrontEnd(ABC):
 
     def __call__(self, waveforms: Sequence[Tensor]) -> Ragged:
         """Mono waveforms on the CPU, at the settings' rate -> the (T, width) frames of each that are not silent."""
-        return self.placed(waveforms)[0]
-
-    def placed(self, waveforms: Sequence[Tensor]) -> tuple[Ragged, Tensor]:
-        """The same, and where each frame starts, in hops from the start of the first waveform."""
         joined, places = self.speech_frames(waveforms)
         starts = places.rows * self.framing.hop
         frames = self.compute.kernels.map_frames(self.of_frames, joined, starts, self.framing.window, self.width)
-        return places.with_rows(frames), places.rows
+        return places.with_rows(frames)

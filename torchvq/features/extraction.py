@@ -25,6 +25,9 @@ from torchvq.kernels import Compute
 BATCH_BYTES = 4 << 20
 # What a source counts for beside its bytes, so that a batch of empty files is bounded too.
 SOURCE_BYTES = 4096
+NO_SPEECH = "holds no speech; check the recording and its channel"
+# Under this, a recording without speech is more likely too short than of something else.
+LONG_ENOUGH_SECONDS = 1
 
 
 class Extracts(Protocol):
@@ -88,12 +91,15 @@ def extract_all(sounds: Sequence[Sound | str], system: Extracts) -> Extracted:
     waveforms = [torch.zeros(0) if isinstance(sound, str) else torch.from_numpy(sound.samples) for sound in sounds]
     features = system.extract(waveforms)
     digests = torch.tensor([0 if isinstance(sound, str) else sound.digest for sound in sounds])
-    return Extracted(features, digests, list(map(_cause, sounds, features.seconds.tolist())))
+    causes = [_cause(sound, seconds, system.sample_rate) for sound, seconds in zip(sounds, features.seconds.tolist())]
+    return Extracted(features, digests, causes)
 
 
-def _cause(sound: Sound | str, seconds: float) -> str | None:
+def _cause(sound: Sound | str, seconds: float, rate: int) -> str | None:
     if isinstance(sound, str):
         return sound
+    if not seconds and len(sound.samples) >= LONG_ENOUGH_SECONDS * rate:
+        return NO_SPEECH
     if seconds < limits.LEAST_SPEECH_SECONDS:
         return f"has under {limits.LEAST_SPEECH_SECONDS} s of speech; use a longer recording of a voice"
     return None

@@ -42,10 +42,6 @@ class Encoder:
         embeddings = retry_in_smaller_chunks(lambda: self._embed_pieces(flat))
         return Ragged(embeddings, offsets_of([len(own) for own in pieces])).reduce("mean")
 
-    def windows(self, waveform: Tensor, starts: Sequence[int] | Tensor, length: int) -> Tensor:
-        """Embeddings (W, 192) of `length` samples from each of `starts`, or of what is left at the end."""
-        return self([waveform[start : start + length] for start in map(int, starts)])
-
     def _embed_pieces(self, pieces: list[Tensor]) -> Tensor:
         counts = [frame_count(len(piece)) for piece in pieces]
         outline = Ragged(torch.empty(sum(counts), 0), offsets_of(counts))

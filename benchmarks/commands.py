@@ -13,6 +13,7 @@ import soundfile
 from harness import fastest
 
 from torchvq import Gallery
+from torchvq.models.encoder.weights import is_installed
 
 PEERS = Path(__file__).with_name("peers.py")
 REPEATS = 3  # From files to answers, the best of this many counts, for torchvq and peers alike.
@@ -61,33 +62,31 @@ def run(table, data):
                 peers[name] = min(timed(folder, command)[0] for _ in range(REPEATS))  # Their first run compiles too.
                 table.add(f"{name}, for comparison", "speechocean", peers[name], {})
 
-        def both_verbs(gallery, **environment):
-            verbs = [["enroll", gallery, corpus / "enroll"], ["identify", gallery, corpus / "test"]]
-            return timed(folder, *([*ours, *verb, "--device", device] for verb in verbs), **environment)
+        for recipe in ["classic", "neural"][: 1 + is_installed()]:
+            gallery_rows(table, folder, corpus, recipe, peers)
 
-        seconds, memory = both_verbs("voices", NUMBA_CACHE_DIR=f"{folder}/fresh")
-        table.add("enroll, then identify", "speechocean, compiling the kernels", seconds, peers, "", memory)
-        seconds, memory = min(both_verbs(f"voices {turn}") for turn in range(REPEATS))
-        table.add("enroll, then identify", "speechocean", seconds, peers, "3x", memory)
-        script = f"import torchvq; g = torchvq.Gallery(device='{device}'); g.enroll('{corpus}/enroll'); "
-        script += f"[*g.identify_all('{corpus}/test')]"
-        seconds, memory = min(timed(folder, [sys.executable, "-c", script]) for _ in range(REPEATS))
-        table.add("the same in one Python script", "speechocean", seconds, peers, "3x", memory)
 
-        tests = sorted(corpus.glob("test/*/*"))
-        torch_seconds = min(timed(folder, [sys.executable, "-c", "import torch"])[0] for _ in range(5))
-        seconds, memory = min(
-            timed(folder, [*ours, "identify", "voices", tests[0], "--device", device]) for _ in range(5)
-        )
-        table.add("identify one file", "125 speakers", seconds, {"import torch": torch_seconds}, "1 s more", memory)
-        speech = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in tests[:24]])
-        gallery = Gallery(Path(folder, "voices"), device=device)
-        seconds = fastest(lambda: gallery.identify(speech[:64_000], rate=16_000), table.device)[1]
-        table.add("Gallery.identify", "125 speakers, 4 s", seconds, {}, "20 ms")
-        soundfile.write(Path(folder, "hour.flac"), np.resize(speech, 3600 * 16_000), 16_000)
-        row(
-            "timeline",
-            "125 speakers, 1 hour",
-            [["timeline", "voices", "hour.flac", "--device", device]],
-            target="30 s, 1.5 GB",
-        )
+def gallery_rows(table, folder, corpus, recipe, peers):
+    ours, device, shape = [sys.executable, "-m", "torchvq"], str(table.device), f"speechocean, {recipe}"
+
+    def both_verbs(gallery, **environment):
+        verbs = [["enroll", gallery, corpus / "enroll", "--recipe", recipe], ["identify", gallery, corpus / "test"]]
+        return timed(folder, *([*ours, *verb, "--device", device] for verb in verbs), **environment)
+
+    seconds, memory = both_verbs(recipe, NUMBA_CACHE_DIR=f"{folder}/fresh {recipe}")
+    table.add("enroll, then identify", f"{shape}, compiling the kernels", seconds, peers, "", memory)
+    seconds, memory = min(both_verbs(f"{recipe} {turn}") for turn in range(REPEATS))
+    table.add("enroll, then identify", shape, seconds, peers, "2x", memory)
+
+    tests = sorted(corpus.glob("test/*/*"))
+    torch_seconds = min(timed(folder, [sys.executable, "-c", "import torch"])[0] for _ in range(REPEATS))
+    one_file = [*ours, "identify", recipe, tests[0], "--device", device]
+    seconds, memory = min(timed(folder, one_file) for _ in range(REPEATS))
+    table.add("identify one file", shape, seconds, {"import torch": torch_seconds}, "1 s more", memory)
+    speech = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in tests[:24]])
+    gallery = Gallery(Path(folder, recipe), device=device)
+    seconds = fastest(lambda: gallery.identify(speech[:64_000], rate=16_000), table.device)[1]
+    table.add("Gallery.identify", f"{shape}, 4 s", seconds, {}, "20 ms")
+    soundfile.write(Path(folder, "hour.flac"), np.resize(speech, 3600 * 16_000), 16_000)
+    seconds, memory = timed(folder, [*ours, "timeline", recipe, "hour.flac", "--device", device])
+    table.add("timeline", f"{shape}, 1 hour", seconds, {}, "60 s, 1.5 GB", memory)

@@ -22,8 +22,17 @@ SCRATCH = f".*{SUFFIX}.partial-*"
 # The tensor by which an entry says which recordings it holds.
 DIGESTS = "digests"
 # What every feature stands on, under the package.
-FEATURE_CODE = ("audio/*.py", "features/**/*.py", "kernels/**/*.py", "core/ragged.py", "corpora/synthetic.py")
-LIBRARIES = ("av", "numpy", "soundfile", "soxr", "torch", "torchaudio")
+FEATURE_CODE = (
+    "audio/*.py",
+    "features/**/*.py",
+    "kernels/**/*.py",
+    "core/ragged.py",
+    "corpora/synthetic.py",
+    "models/encoder/*.py",
+    "systems/encoder.py",
+    "systems/speech.py",
+)
+LIBRARIES = ("av", "numpy", "silero-vad", "soundfile", "soxr", "torch", "torchaudio")
 # A scratch folder of this age was left by a killed process.
 ABANDONED_SECONDS = 3600
 

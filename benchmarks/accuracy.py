@@ -1,7 +1,7 @@
-"""The best recipe's accuracy: against the peers, with strangers, on changed audio, and in conversations.
+"""A recipe's accuracy: who is first, who gets a name, changed audio, the peers, and conversations.
 
-DATA holds `speechocean` and `librispeech`, each with `enroll/` and `test/`. The peers run under the Python in
-PEERS_PYTHON, by default this one; Resemblyzer is left out if that does not have it.
+DATA holds the four corpora, each with `enroll/` and `test/`, and `noise/boiler.flac`. The peers run under the Python
+in PEERS_PYTHON, by default this one; Resemblyzer is left out if that does not have it.
 """
 
 import argparse
@@ -15,14 +15,24 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import scipy.signal
 import soundfile
-import soxr
+import torch
 
-from torchvq import Gallery
+from torchvq import Gallery, UnusableAudio
+from torchvq.evaluation.degradation import DegradeSettings
+from torchvq.kernels import Compute
 from torchvq.output.tables import as_markdown
+from torchvq.systems.recipe import RECIPES
 
-RATE = 16_000
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from channels import CHANNELS, RATE
+
+CORPORA = ("speechocean", "librispeech", "commands", "studio")
+# How many galleries are drawn of each size, and the most clips of members, and of strangers, that each is asked about.
+DRAWS = {"1": 10, "3": 5, "half": 2}
+CLIPS = {"1": 30, "3": 50, "half": 150}
+CHANGED_SPEAKERS = 10
+CHANGED_CLIPS_EACH = 5
 
 
 def show(header, rows):
@@ -42,149 +52,99 @@ def files(folder, names=None):
     return [path for name in names or names_in(folder) for path in sorted((folder / name).glob("*"))]
 
 
-def gallery_of(corpus, names=None, change=None, rate=RATE):
-    """Enrolled at once, from a folder of links to the speakers' folders or of changed copies of their speech."""
-    gallery = Gallery()
+def gallery_of(recipe, corpus, names):
+    """Enrolled at once, from a folder of links to the speakers' folders."""
+    gallery = Gallery(recipe=recipe)
     with tempfile.TemporaryDirectory() as folder:
-        for name in names or names_in(corpus / "enroll"):
-            if change:
-                Path(folder, name).mkdir()
-                for index, samples in enumerate(change([read(path) for path in files(corpus / "enroll", [name])])):
-                    soundfile.write(Path(folder, name, f"{index}.wav"), samples, rate, "FLOAT")
-            else:
-                Path(folder, name).symlink_to((corpus / "enroll" / name).absolute())
+        for name in names:
+            Path(folder, name).symlink_to((corpus / "enroll" / name).absolute())
         gallery.enroll(folder)
     return gallery
 
 
 @cache
-def everyone(corpus):
-    return gallery_of(corpus)
+def everyone(recipe, corpus):
+    return gallery_of(recipe, corpus, names_in(corpus / "enroll"))
 
 
-def first_choices(gallery, paths, change=None, rate=RATE):
-    answers = gallery.identify_all([change(read(path)) for path in paths] if change else paths, rate=rate)
-    return {str(path): answer.candidates[0].speaker for path, answer in zip(paths, answers)}
-
-
-def wrong(answers, names=None):
-    counted = [
-        Path(path).parent.name != name for path, name in answers.items() if not names or Path(path).parent.name in names
-    ]
-    return f"{sum(counted)} of {len(counted)}"
-
-
-def peer(name, corpus, *tests):
-    command = [
-        os.environ.get("PEERS_PYTHON", sys.executable),
-        Path(__file__).with_name("peers.py"),
-        name,
-        corpus,
-        *tests,
-    ]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        print(f"{name} did not run: {done.stderr.splitlines()[-1]}", file=sys.stderr)
-    return json.loads(done.stdout or "{}")
-
-
-def peers(corpora):
+def ask(gallery, paths, change=None):
+    """For each clip: whether its speaker is first, is named, and whether another is. An unusable one has none."""
     rows = []
-    for system in ("torchvq", "scikit-learn", "resemblyzer"):
-        rows.append([system])
-        for corpus in corpora:
-            ours = system == "torchvq"
-            answers = first_choices(everyone(corpus), files(corpus / "test")) if ours else peer(system, corpus)
-            rows[-1] += [wrong(answers), wrong(answers, names_in(corpus / "test")[1::2])]
-    show(["wrong answers", *(f"{c.name}, {part}" for c in corpora for part in ("all", "held-out half"))], rows)
+    for path, answer in zip(paths, gallery.identify_all([change(read(path)) for path in paths] if change else paths, rate=RATE)):
+        speaker = path.parent.name
+        if isinstance(answer, UnusableAudio):
+            rows.append((False, False, False))
+        else:
+            first = answer.candidates[0].speaker == speaker
+            rows.append((first, answer.speaker == speaker, answer.speaker not in (None, speaker)))
+    return np.array(rows).T
 
 
-def strangers(corpora):
-    def ten_seconds(recordings):
-        return [np.concatenate(recordings)[: 10 * RATE]]
-
-    def middle_second(path):
-        return read(path)[max(0, len(read(path)) - RATE) // 2 :][:RATE]
-
+def errors(recipe, corpora):
     rows = []
     for corpus in corpora:
-        tested, generator = names_in(corpus / "test"), random.Random(0)
+        first, right, wrong = ask(everyone(recipe, corpus), files(corpus / "test"))
+        rows.append([corpus.name, len(first), int((~first).sum()), f"{right.mean():.1%}", int(wrong.sum())])
+    show(["everyone enrolled", "clips", "not first", "named right", "named wrong"], rows)
+
+
+def strangers(recipe, corpora):
+    rows = []
+    for corpus in corpora:
+        tested = names_in(corpus / "test")
         untested = sorted(set(names_in(corpus / "enroll")) - set(tested))
-        folds = [[name for name in tested if name not in tested[k::5]] for k in range(5)]
-        plans = [("100 speakers", [own + untested[: 100 - len(own)] for own in folds], False)]
-        for size, short in ((5, False), (2, False), (1, False), (5, True), (2, True)):
-            title = f"{size}, 10 s each, 1 s clips" if short else str(size)
-            plans.append((title, [generator.sample(tested, size) for _ in range(40 if size == 5 else 20)], short))
-        for title, galleries, short in plans:
-            first, right, accepted = [], [], []
-            for names in galleries:
-                gallery, others = (
-                    gallery_of(corpus, names, ten_seconds if short else None),
-                    sorted(set(tested) - set(names)),
-                )
-                paths = files(corpus / "test", [*names, *generator.sample(others, min(25, len(others)))])
-                for path, answer in zip(
-                    paths, gallery.identify_all([*map(middle_second if short else read, paths)], rate=RATE)
-                ):
-                    if path.parent.name in names:
-                        first.append(answer.candidates[0].speaker == path.parent.name)
-                        right.append(answer.speaker == path.parent.name)
-                    else:
-                        accepted.append(answer.speaker is not None)
-            rows.append([corpus.name, title, len(galleries), *(f"{np.mean(x):.1%}" for x in (first, right, accepted))])
-    show(["corpus", "gallery", "galleries", "ranked first", "named right", "strangers named"], rows)
+        generator = random.Random(0)
+        rows.append([corpus.name])
+        for size, draws in DRAWS.items():
+            named_right = []
+            accepted = []
+            for _ in range(draws):
+                members = generator.sample(tested, len(tested) // 2 if size == "half" else int(size))
+                gallery = gallery_of(recipe, corpus, members + untested[::2] if size == "half" else members)
+                own = files(corpus / "test", members)
+                others = files(corpus / "test", sorted(set(tested) - set(members)))
+                named_right += [*ask(gallery, generator.sample(own, min(len(own), CLIPS[size])))[1]]
+                accepted += [*ask(gallery, generator.sample(others, min(len(others), CLIPS[size])))[2]]
+            rows[-1].append(f"{np.mean(named_right):.0%} / {np.mean(accepted):.1%}")
+    show(["members named right / strangers named", *(f"{size} enrolled" for size in DRAWS)], rows)
 
 
-def growth(corpora):
-    corpus, gallery = corpora[0], Gallery()
-    for name in names_in(corpus / "enroll"):
-        gallery.enroll(corpus / "enroll" / name, name)
-    galleries = {"at once": everyone(corpus), "one speaker at a time": gallery}
-    show(
-        [corpus.name, "wrong"],
-        [[how, wrong(first_choices(own, files(corpus / "test")))] for how, own in galleries.items()],
-    )
+def degraded(**settings):
+    system = DegradeSettings(**settings).around(RECIPES["paper"].build(Compute.choose("cpu")))
+    return lambda samples: system.degrade([torch.from_numpy(samples)])[0].numpy()
 
 
-def to_8k(samples):
-    return soxr.resample(samples, RATE, 8000)
-
-
-def noisy(decibels, slope):
-    def add(samples):
-        spectrum = np.fft.rfft(np.random.default_rng(len(samples)).standard_normal(len(samples)))
-        noise = np.fft.irfft(spectrum * np.fft.rfftfreq(len(samples), 1 / RATE).clip(100) ** (slope / 2), len(samples))
-        return samples + noise * samples.std() / noise.std() * 10 ** (-decibels / 20)
-
-    return add
-
-
-def changes(corpora):
-    corpus, line = corpora[0], scipy.signal.butter(6, [300, 3400], "band", fs=8000, output="sos")
-    paths, narrow = files(corpus / "test"), gallery_of(corpus, change=lambda own: map(to_8k, own), rate=8000)
-    rows = [["8 kHz, against a gallery enrolled at 8 kHz", wrong(first_choices(narrow, paths, to_8k, 8000)), ""]]
+def changes(recipe, corpora):
     conditions = {
-        "8 kHz": lambda samples: soxr.resample(to_8k(samples), 8000, RATE),
-        "telephone band, 300 to 3,400 Hz": lambda samples: soxr.resample(
-            scipy.signal.sosfilt(line, to_8k(samples)), 8000, RATE
-        ),
-        **{
-            f"{colour} noise at {db} dB": noisy(db, slope)
-            for colour, slope in (("white", 0), ("pink", -1))
-            for db in (30, 20, 10)
-        },
+        "clean": None,
+        **CHANNELS,
+        "boiler at 10 dB": degraded(name="noise", snr=10, folder=str(corpora[0].with_name("noise") / "boiler.flac")),
+        "white noise at 20 dB": degraded(name="noise", snr=20),
+        "room, 0.5 s": degraded(name="room", rt60=0.5),
     }
-    with tempfile.TemporaryDirectory() as scratch:
-        folders = [Path(scratch, str(index)) for index in range(len(conditions))]
-        for folder, change in zip(folders, conditions.values()):
-            for path in paths:
-                (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
-                soundfile.write(folder / path.parent.name / f"{path.stem}.wav", change(read(path)), RATE, "FLOAT")
-        theirs = peer("scikit-learn", corpus, *folders)
-        for title, folder in zip(conditions, folders):
-            ours = first_choices(everyone(corpus), files(folder))
-            rows.append([title, wrong(ours), wrong({path: theirs[path] for path in ours}) if theirs else ""])
-    show([f"{corpus.name} test files", "torchvq wrong", "scikit-learn wrong"], rows)
+    rows = [[title] for title in conditions]
+    for corpus in corpora:
+        names = random.Random(0).sample(names_in(corpus / "test"), CHANGED_SPEAKERS)
+        gallery = gallery_of(recipe, corpus, names)
+        paths = [path for name in names for path in files(corpus / "test", [name])[:CHANGED_CLIPS_EACH]]
+        for row, change in zip(rows, conditions.values()):
+            row.append(" / ".join(map(str, ask(gallery, paths, change).sum(1))))
+    clips = CHANGED_SPEAKERS * CHANGED_CLIPS_EACH
+    show([f"of {clips}: first / named right / named wrong", *(corpus.name for corpus in corpora)], rows)
+
+
+def peer_errors(name, corpus):
+    python = os.environ.get("PEERS_PYTHON", sys.executable)
+    done = subprocess.run([python, Path(__file__).with_name("peers.py"), name, corpus], capture_output=True, text=True)
+    if done.returncode:
+        print(f"{name} did not run: {done.stderr.splitlines()[-1]}", file=sys.stderr)
+        return ""
+    return sum(Path(path).parent.name != answer for path, answer in json.loads(done.stdout).items())
+
+
+def peers(recipe, corpora):
+    rows = [[name, *(peer_errors(name, corpus) for corpus in corpora)] for name in ("scikit-learn", "resemblyzer")]
+    show(["not first", *(corpus.name for corpus in corpora)], rows)
 
 
 def conversation(corpus, names, generator):
@@ -198,7 +158,7 @@ def conversation(corpus, names, generator):
     return np.concatenate(parts), np.array(truth)
 
 
-def conversations(corpora):
+def conversations(recipe, corpora):
     rows = []
     for corpus in corpora:
         for title, small, enrolled in (("everyone", False, 4), ("the four", True, 4), ("three of the four", True, 3)):
@@ -207,7 +167,7 @@ def conversations(corpora):
                 names = generator.sample(names_in(corpus / "test"), 4)
                 samples, truth = conversation(corpus, names, generator)
                 said = np.full(len(truth), None)
-                for turn in (gallery_of(corpus, names[:enrolled]) if small else everyone(corpus)).timeline(
+                for turn in (gallery_of(recipe, corpus, names[:enrolled]) if small else everyone(recipe, corpus)).timeline(
                     samples, rate=RATE
                 ):
                     said[round(100 * turn.start) : round(100 * turn.end)] = turn.speaker
@@ -217,12 +177,14 @@ def conversations(corpora):
     show(["corpus", "enrolled", "speech time named right", "stranger's time named"], rows)
 
 
-PARTS = {part.__name__: part for part in (peers, strangers, growth, changes, conversations)}
+PARTS = {part.__name__: part for part in (errors, strangers, changes, peers, conversations)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--recipe", default="classic", choices=RECIPES)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=["errors", "strangers", "changes"])
+    parser.add_argument("--corpora", nargs="+", choices=CORPORA, default=CORPORA)
     options = parser.parse_args()
     for part in options.only:
-        PARTS[part]([options.data / "speechocean", options.data / "librispeech"])
+        PARTS[part](options.recipe, [options.data / name for name in options.corpora])

@@ -23,7 +23,7 @@ if __name__ == "__main__":
     speakers, _ = read_speakers(recordings, Extractor(system))
     tensors = {}
     for condition, name in enumerate(NAMES):
-        speech = system.cepstra(condition)(system.spectra_in(condition, speakers.features))
+        speech = system.cepstra[condition](system.spectra_in(condition, speakers.features))
         tensors |= tensor_file.prefixed(f"{name}/", system.recipe.model.fit_prior(speech, system.compute.kernels))
     credit = "LibriSpeech train-clean-100 (Panayotov et al., 2015), CC BY 4.0"
     tensor_file.write(ubm.FILE, tensors, {"data": credit, "speakers": len(speakers.names)})

@@ -1,54 +1,72 @@
-"""The best recipe on real speech, and on what users really bring to it."""
+"""`recipe=classic` on real speech: whom it puts first, and that it gives no wrong names. No probe was enrolled."""
 
 import random
-import shutil
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
-import scipy.signal
-import scipy.stats
 import soundfile
-import soxr
 
-from torchvq import Gallery
-from torchvq.corpora.synthetic import speak
-from torchvq.systems.calibration import threshold
+from channels import CHANNELS, RATE, sampled_at
+from sounds import music
+from torchvq import Gallery, UnusableAudio
 
-RATE = 16_000
+MOST_STRANGERS_NAMED = 0.1
+MOST_MEMBERS_MISNAMED = 1 / 40
 
 
+@cache
 def read(path):
     return soundfile.read(path, dtype="float32")[0]
 
 
-def files(folder, speakers=None):
-    return [path for path in sorted(folder.glob("*/*")) if speakers is None or path.parent.name in speakers]
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
 
 
-def enrolled(recordings, rate=RATE):
-    """From {name: audio}, one speaker at a time."""
-    gallery = Gallery()
-    for name, audio in recordings.items():
-        gallery.enroll(audio, name, rate=rate)
+def files(folder, names=None):
+    return [path for name in names or names_in(folder) for path in sorted((folder / name).iterdir())]
+
+
+def folders(corpus, names):
+    return [corpus / "enroll" / name for name in names]
+
+
+def gallery_of(speakers):
+    """Enrolled at once, from a folder for each speaker."""
+    gallery = Gallery(recipe="classic")
+    with tempfile.TemporaryDirectory() as folder:
+        for speaker in speakers:
+            Path(folder, speaker.name).symlink_to(speaker)
+        assert gallery.enroll(folder).alike == []
     return gallery
 
 
-def share_first(gallery, paths, change=None, rate=RATE):
-    answers = gallery.identify_all([change(read(path)) for path in paths] if change else paths, rate=rate)
-    return np.mean([answer.candidates[0].speaker == path.parent.name for path, answer in zip(paths, answers)])
+def alone(audio):
+    gallery = Gallery(recipe="classic")
+    gallery.enroll(audio, "one", rate=RATE)
+    return gallery
 
 
-def to_8k(samples):
-    return soxr.resample(samples, RATE, 8000)
+def shares(gallery, paths, change=None):
+    """Of the clips: those whose speaker is first, those named right, and those named wrong."""
+    answers = gallery.identify_all([change(read(path)) for path in paths] if change else paths, rate=RATE)
+    rows = [
+        (answer.candidates[0].speaker == name, answer.speaker == name, answer.speaker not in (None, name))
+        for answer, name in zip(answers, (path.parent.name for path in paths))
+    ]
+    return np.mean(rows, 0)
 
 
-def through_a_telephone(samples):
-    return scipy.signal.sosfilt(scipy.signal.butter(6, [300, 3400], "band", fs=8000, output="sos"), to_8k(samples))
+def named(gallery, clips):
+    answers = gallery.identify_all(clips, rate=RATE)
+    return [not isinstance(answer, UnusableAudio) and answer.speaker is not None for answer in answers]
 
 
-def with_noise(samples):
-    return samples + 0.1 * samples.std() * np.random.default_rng(0).standard_normal(len(samples))
+def joined(paths, seconds):
+    return np.concatenate([read(path) for path in paths])[: seconds * RATE]
 
 
 @pytest.fixture(scope="module")
@@ -57,18 +75,149 @@ def ocean(data):
 
 
 @pytest.fixture(scope="module")
-def everyone(ocean):
-    gallery = Gallery()
-    gallery.enroll(ocean / "enroll")
-    return gallery
+def everyone(data):
+    return cache(lambda corpus: gallery_of(sorted((data / corpus / "enroll").iterdir())))
 
 
-def test_errors_on_both_corpora(data, ocean, everyone):
-    """Half of the best peer's errors."""
-    assert round(750 * (1 - share_first(everyone, files(ocean / "test")))) <= 8
-    readers = Gallery()
-    readers.enroll(data / "librispeech/enroll")
-    assert round(210 * (1 - share_first(readers, files(data / "librispeech/test")))) <= 16
+@pytest.fixture(scope="module")
+def ten(data):
+    """A gallery of ten speakers, and five clips of each."""
+
+    @cache
+    def of(corpus):
+        names = random.Random(0).sample(names_in(data / corpus / "test"), 10)
+        clips = [path for name in names for path in files(data / corpus / "test", [name])[:5]]
+        return gallery_of(folders(data / corpus, names)), clips
+
+    return of
+
+
+def test_errors_and_names_on_the_four_corpora(data, everyone):
+    errors = 0
+    for corpus, least_named in (("speechocean", 0.85), ("librispeech", 0.85), ("commands", 0.2), ("studio", 0.2)):
+        clips = files(data / corpus / "test")
+        first, right, wrong = shares(everyone(corpus), clips)
+        assert right >= least_named and wrong <= MOST_MEMBERS_MISNAMED, corpus
+        errors += round(len(clips) * (1 - first))
+    assert errors <= 123
+
+
+@pytest.mark.parametrize("channel", CHANNELS)
+@pytest.mark.parametrize("corpus", ["speechocean", "librispeech"])
+def test_a_narrower_band_keeps_its_speaker(ten, corpus, channel):
+    first, _, wrong = shares(*ten(corpus), CHANNELS[channel])
+    assert first >= 45 / 50 and wrong <= MOST_MEMBERS_MISNAMED
+
+
+@pytest.mark.parametrize("rate", [5000, 6000, 7000, 9000, 11_025, 14_000])
+def test_any_band_edge_gives_no_wrong_name_and_more_band_is_no_worse(ten, rate):
+    gallery, clips = ten("speechocean")
+    first, _, wrong = shares(gallery, clips[::2], sampled_at(rate))
+    assert wrong <= MOST_MEMBERS_MISNAMED
+    assert rate < 8000 or first >= shares(gallery, clips[::2], sampled_at(8000))[0]
+
+
+@pytest.mark.parametrize("channel", ["mp3", "telephone"])
+def test_a_speaker_enrolled_through_a_channel_does_not_attract_its_other_users(ocean, channel):
+    *members, last = names_in(ocean / "enroll")[::16]
+    change = CHANNELS[channel]
+    gallery = gallery_of(folders(ocean, members))
+    gallery.enroll([change(read(path)) for path in files(ocean / "enroll", [last])], last, rate=RATE)
+    for heard in (None, change):
+        first, _, wrong = shares(gallery, files(ocean / "test", [*members, last]), heard)
+        assert first >= 0.9 and wrong <= MOST_MEMBERS_MISNAMED
+    assert shares(gallery, files(ocean / "test")[6::24], change)[2] <= MOST_STRANGERS_NAMED
+
+
+def test_a_speaker_from_another_source_does_not_attract_its_strangers(data, ocean):
+    studio = data / "studio"
+    actors = names_in(studio / "enroll")
+    wrong = []
+    for place, actor in list(enumerate(actors))[::3]:
+        gallery = gallery_of([studio / "enroll" / actor, *folders(ocean, names_in(ocean / "enroll")[place::14][:9])])
+        wrong.append(shares(gallery, files(studio / "test", set(actors) - {actor})[::4])[2])
+    assert np.mean(wrong) <= MOST_STRANGERS_NAMED
+
+
+def test_a_speaker_with_little_speech_does_not_attract_strangers(ocean):
+    names = names_in(ocean / "enroll")
+    *members, last = names[3::13]
+    gallery = gallery_of(folders(ocean, members))
+    gallery.enroll(files(ocean / "enroll", [last])[0], last)
+    strangers = [files(ocean / "test", [name])[0] for name in names if name not in [*members, last]]
+    assert shares(gallery, strangers)[2] <= MOST_STRANGERS_NAMED
+
+
+def voices_of_meetings(folder):
+    """For each excerpt, what each person says while nobody else speaks, with the main speaker first."""
+    speaking = {}
+    for line in (folder / "reference.rttm").read_text(encoding="utf-8").splitlines():
+        _, excerpt, _, start, seconds, _, _, person, *_ = line.split()
+        own = speaking.setdefault(excerpt, {}).setdefault(person, np.zeros(len(read(folder / f"{excerpt}.flac")), bool))
+        own[round(float(start) * RATE) :][: round(float(seconds) * RATE)] = True
+    for excerpt, people in speaking.items():
+        undisturbed = np.sum([*people.values()], 0) == 1
+        voices = [read(folder / f"{excerpt}.flac")[own & undisturbed] for own in people.values()]
+        yield sorted((voice for voice in voices if len(voice) > RATE), key=len, reverse=True)
+
+
+def test_others_in_the_same_room_are_unknown(data):
+    excerpts = [voices for voices in voices_of_meetings(data / "meetings") if len(voices) > 1]
+    accepted = [answer for main, *others in excerpts for answer in named(alone(main), others)]
+    assert len(accepted) >= 7 and np.mean(accepted) <= MOST_STRANGERS_NAMED
+
+
+def test_long_clips_of_strangers_are_unknown(data, ocean):
+    names = names_in(ocean / "enroll")
+    gallery = gallery_of(folders(ocean, names[::2]))
+    recordings = [files(ocean / "test", [name]) + files(ocean / "enroll", [name]) for name in names[1::4]]
+    assert np.mean(named(gallery, [joined(own, 60) for own in recordings])) <= MOST_STRANGERS_NAMED
+    assert np.mean(named(gallery, [joined(files(ocean / "test", [name]), 60) for name in names[::12]])) >= 0.9
+
+
+def test_long_clips_of_strangers_are_unknown_to_one_speaker_of_single_words(data):
+    words = data / "commands"
+    clips = {name: joined(files(words / "test", [name]), 30) for name in names_in(words / "test")}
+    accepted = []
+    for member in list(clips)[::5]:
+        accepted += named(alone(words / "enroll" / member), [clip for name, clip in clips.items() if name != member])
+    assert np.mean(accepted) <= MOST_STRANGERS_NAMED
+
+
+def test_the_room_tone_of_a_speakers_own_files_gets_no_name(ocean, ten):
+    gallery, _ = ten("speechocean")
+    lead_ins = [
+        np.concatenate([read(path)[: RATE // 4] for path in files(ocean / "enroll", [speaker.name])])
+        for speaker in gallery.list()
+    ]
+    assert not any(named(gallery, lead_ins))
+
+
+def test_music_before_the_speech_changes_nothing(ten):
+    gallery, clips = ten("speechocean")
+    for seed, clip in enumerate(clips[::10]):
+        plain = gallery.identify(clip)
+        after_music = gallery.identify(np.concatenate([music(seed) / 2, read(clip)]), rate=RATE)
+        assert after_music.speaker == plain.speaker and after_music.candidates[0].speaker == clip.parent.name
+
+
+def test_a_few_recordings_in_a_new_condition_count_beside_an_hour_of_old_ones(data, ocean):
+    def by_the_boiler(samples):
+        boiler = np.resize(read(data / "noise/boiler.flac"), len(samples))
+        return samples + boiler * samples.std() / boiler.std()
+
+    speaker, *others = names_in(ocean / "enroll")[5::25]
+    recordings = [read(path) for path in files(ocean / "enroll", [speaker])]
+    gallery = gallery_of(folders(ocean, others))
+    gallery.enroll(np.resize(np.concatenate(recordings), 600 * RATE), speaker, rate=RATE)
+    clips = files(ocean / "test", [speaker])
+    assert shares(gallery, clips, by_the_boiler)[1] <= 0.5
+    gallery.enroll([by_the_boiler(samples) for samples in recordings], speaker, rate=RATE)
+    assert shares(gallery, clips, by_the_boiler)[1] >= 5 / 6 and shares(gallery, clips)[1] >= 5 / 6
+
+
+def with_noise(samples):
+    return samples + 0.1 * samples.std() * np.random.default_rng(0).standard_normal(len(samples))
 
 
 def with_a_click_and_a_bump(samples):
@@ -79,89 +228,32 @@ def with_a_click_and_a_bump(samples):
 
 
 @pytest.mark.parametrize(
-    ("change", "rate", "least"),
+    ("change", "least"),
     [
-        (to_8k, 8000, 0.92),
-        (lambda samples: soxr.resample(to_8k(samples), 8000, 44_100), 44_100, 0.92),
-        (through_a_telephone, 8000, 0.8),
-        (with_noise, RATE, 0.8),
-        (with_a_click_and_a_bump, RATE, 0.95),
-        (lambda samples: samples / 2 + 0.3, RATE, 0.97),
-        (lambda samples: np.clip(samples / np.abs(samples).max(), -0.5, 0.5), RATE, 0.9),
+        (CHANNELS["8 kHz"], 0.92),
+        (CHANNELS["telephone"], 0.8),
+        (with_noise, 0.8),
+        (with_a_click_and_a_bump, 0.95),
+        (lambda samples: samples / 2 + 0.3, 0.97),
+        (lambda samples: np.clip(samples / np.abs(samples).max(), -0.5, 0.5), 0.9),
     ],
-    ids=["8 kHz", "upsampled", "telephone", "noise", "click", "offset", "clipped"],
+    ids=["8 kHz", "telephone", "noise", "click", "offset", "clipped"],
 )
-def test_changed_recordings_keep_their_speaker(ocean, everyone, change, rate, least):
-    assert share_first(everyone, files(ocean / "test")[::6], change, rate) >= least
-
-
-def test_small_galleries_name_their_speakers_and_few_strangers(ocean, tmp_path):
-    names, tests, right, accepted = [path.name for path in sorted((ocean / "enroll").iterdir())], ocean / "test", [], []
-    for seed in range(8):
-        drawn = random.Random(seed).sample(names, 20)
-        gallery, folder = Gallery(), tmp_path / str(seed)
-        for name in drawn[:5]:
-            shutil.copytree(ocean / "enroll" / name, folder / name)
-        gallery.enroll(folder)
-        right += [Path(a.source).parent.name == a.speaker for a in gallery.identify_all(files(tests, drawn[:5]))]
-        accepted += [answer.speaker is not None for answer in gallery.identify_all(files(tests, drawn[5:]))]
-    assert np.mean(right) >= 0.9 and np.mean(accepted) <= 0.1
-
-
-def test_wideband_and_telephone_speakers_share_a_gallery(ocean):
-    names = [path.name for path in sorted((ocean / "enroll").iterdir())][::16]
-    gallery = enrolled({name: ocean / "enroll" / name for name in names[::2]})
-    for name in names[1::2]:
-        gallery.enroll([to_8k(read(path)) for path in files(ocean / "enroll", [name])], name, rate=8000)
-    tests = files(ocean / "test", names)
-    assert share_first(gallery, tests) >= 0.95 and share_first(gallery, tests, to_8k, 8000) >= 0.95
+def test_changed_recordings_keep_their_speaker_among_many(ocean, everyone, change, least):
+    assert shares(everyone("speechocean"), files(ocean / "test")[::6], change)[0] >= least
 
 
 def test_five_seconds_beside_over_a_minute(data):
     folder = data / "librispeech/test"
-    names = [path.name for path in sorted(folder.iterdir())][:4]
-    own = {name: files(folder, [name]) for name in names}
-    gallery = enrolled(
-        {name: own[name][:8] if i % 2 else read(own[name][9])[: 5 * RATE] for i, name in enumerate(names)}
-    )
-    assert share_first(gallery, [own[name][8] for name in names]) == 1
+    own = {name: files(folder, [name]) for name in names_in(folder)[:4]}
+    gallery = Gallery(recipe="classic")
+    for place, (name, paths) in enumerate(own.items()):
+        gallery.enroll(paths[:8] if place % 2 else read(paths[9])[: 5 * RATE], name, rate=RATE)
+    assert shares(gallery, [paths[8] for paths in own.values()])[0] == 1
 
 
-def test_noise_and_tones_are_unknown():
-    gallery = enrolled({f"voice {voice}": speak(0, voice, 0, 12.0) for voice in range(4)})
-    time, noise = np.arange(3 * RATE) / RATE, np.random.default_rng(0).standard_normal(3 * RATE)
-    tone = np.sin(2 * np.pi * 440 * time)
-    beeps, sweep = tone * (time % 0.5 < 0.3) + noise / 300, scipy.signal.chirp(time, 100, 3, 3000)
-    for answer in gallery.identify_all([noise, noise.cumsum(), tone, tone + noise / 100, beeps, sweep], rate=RATE):
-        assert answer.speaker is None and len(answer.candidates) == 3
-    assert gallery.identify(speak(0, 2, 0, 12.0)[: 3 * RATE], rate=RATE).speaker == "voice 2"
-    assert gallery.identify(speak(0, 2, 1), rate=RATE).candidates[0].speaker == "voice 2"
-
-
-def test_two_names_for_one_voice_are_reported(ocean):
-    gallery = enrolled({name: ocean / "enroll" / name for name in ("0001", "0006")})
-    assert gallery.enroll(ocean / "enroll/9613", "9613").alike == []
+def test_two_names_for_one_voice_are_reported_and_two_voices_from_one_place_are_not(data, ocean):
+    gallery = gallery_of(folders(ocean, ["0001", "0006", "9613"]))
     assert gallery.enroll(ocean / "test/0006", "again").alike == [("0006", "again")]
-
-
-@pytest.mark.parametrize("rate", [0.001, 0.05, 0.5])
-def test_the_threshold_is_a_standardised_gumbel_quantile(rate):
-    gumbel = scipy.stats.gumbel_r()
-    assert threshold(rate) == pytest.approx((gumbel.isf(rate) - gumbel.mean()) / gumbel.std())
-
-
-def test_long_steady_tones_can_be_enrolled(tmp_path):
-    for name, frequency in enumerate([1000, 500]):
-        (tmp_path / str(name)).mkdir()
-        tone = np.sin(2 * np.pi * frequency * np.arange(120 * RATE) / RATE) / 2
-        soundfile.write(tmp_path / str(name) / "tone.wav", tone, RATE)
-    gallery = Gallery(recipe="paper", model="voiceprint")
-    gallery.enroll(tmp_path)
-    assert np.isfinite([c.score for c in gallery.identify(speak(0, 0, 0), rate=RATE).candidates]).all()
-
-
-def test_more_speech_than_is_kept_gives_the_same_gallery_in_any_order():
-    takes, scores = [speak(0, 0, take, 5.0) for take in range(50)], []
-    for order in (takes, takes[::-1]):
-        scores.append(enrolled({"one": order}).identify(speak(0, 0, 99), rate=RATE).candidates[0].score)
-    assert scores[0] == scores[1]
+    for actor in sorted((data / "studio/enroll").iterdir())[:3]:
+        assert gallery.enroll(actor, actor.name).alike == []

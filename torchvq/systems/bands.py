@@ -13,6 +13,7 @@ from torchvq.core.tensor_file import prefixed, section
 from torchvq.features.bandwidth import measure_band
 from torchvq.features.streams import FRAMES, Features
 from torchvq.features.vad import VadSettings
+from torchvq.features.warping import warp_spectra
 from torchvq.features.wideband import Spectra
 from torchvq.kernels import Compute
 from torchvq.models.base import Tensors
@@ -61,7 +62,7 @@ class BandedSystem(FrameSystem):
         self.contrast = contrast
         self.spectra = Spectra(recipe.feature)
         self.noise = Noise(conditions.noise, self.spectra, conditions.noisy.filters(self.spectra))
-        self.cepstra = cache(self._cepstra)
+        self.cepstra = [Cepstra(conditions[index], self.spectra, recipe.feature.width) for index in range(len(NAMES))]
 
     def keep(self, speakers: Features) -> Features:
         if BAND not in speakers.streams:
@@ -139,18 +140,17 @@ class BandedSystem(FrameSystem):
             members=enrolled.stacked["bands"] <= band_of(condition),
         )
 
-    def _cepstra(self, condition: int, warp: float = 1) -> Cepstra:
-        return Cepstra(self.conditions[condition], self.spectra, self.recipe.feature.width, warp)
-
     def _enroll_in(self, condition: int, speakers: Features, shared: Tensors, losses: list[Tensor]) -> Tensors:
         kernels = self.compute.kernels
         spectra = self.spectra_in(condition, speakers)
         stride = int(shared["strides"][condition])
         own_shared = on_device(section(shared, _prefix(condition)), self.compute.device)
-        models = self.recipe.model.fit(self.cepstra(condition)(spectra, stride), own_shared, kernels, losses)
+        models = self.recipe.model.fit(self.cepstra[condition](spectra, stride), own_shared, kernels, losses)
         if not isinstance(models, Voiceprints):
             return prefixed("models/", models.stacked)
-        decoys = [self.cepstra(condition, warp)(spectra, stride) for warp in self.contrast.warps]
+        filters = self.conditions[condition].filters(self.spectra)
+        warped = (warp_spectra(spectra.recordings, self.spectra.centres, filters, warp) for warp in self.contrast.warps)
+        decoys = [self.cepstra[condition](Speech(frames, spectra.groups), stride) for frames in warped]
         contrasts = fit_contrasts(models, decoys, self.contrast, kernels)
         return prefixed("models/", models.stacked | {"vectors": models.vectors.half()}) | prefixed(
             "contrast/", contrasts
@@ -171,7 +171,7 @@ class BandedSystem(FrameSystem):
         stride = int(shared["strides"][condition])
 
         def speech(speakers: Tensor, most: int | None) -> Speech:
-            return self.cepstra(condition)(self.spectra_in(condition, features_of(speakers), most), stride)
+            return self.cepstra[condition](self.spectra_in(condition, features_of(speakers), most), stride)
 
         return Fitter(
             self.recipe.model,
@@ -253,7 +253,7 @@ class BandedScorer(Scorer):
         """The same, of the `wanted` speakers alone. The rest score minus infinity."""
         scorer = self.scorer_in(condition)
         stride = int(self.enrolled.shared["strides"][condition])
-        probes = scorer.prepared(self.system.cepstra(condition)(spectra, stride))
+        probes = scorer.prepared(self.system.cepstra[condition](spectra, stride))
         scores = scorer.score_frames(probes, top, wanted)
         scores.masked_fill_(~wanted.to(scores.device), -torch.inf)
         if not isinstance(probes, Embedded):

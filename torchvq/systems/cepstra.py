@@ -1,8 +1,5 @@
 """Log mel spectra to one condition's cepstra and deltas."""
 
-import math
-
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,18 +20,15 @@ WORKSPACE_VALUES_PER_FRAME = 128
 class Cepstra:
     """Broad cepstra, then their deltas, then fine cepstra: a voiceprint takes its columns from broad to fine.
 
-    `width` is the feature's. With a `warp`, the spectrum is read at that many times each filter's frequency.
+    `width` is the feature's.
     """
 
-    def __init__(self, condition: Condition, spectra: Spectra, width: int, warp: float = 1) -> None:
+    def __init__(self, condition: Condition, spectra: Spectra, width: int) -> None:
         filters = condition.filters(spectra)
         self.width = min(len(filters) - 1, max(1, round(condition.width_share * width)))
         self.broad = round(DELTA_SHARE * self.width)
         transform = cepstral_basis(self.width, len(filters))
-        warped = transform if warp == 1 else _warping(spectra.centres[filters], warp) @ transform
-        self.basis = warped.new_zeros(len(spectra.centres), self.width + 1).index_copy_(0, filters, warped)
-        # Pre-emphasis is no part of the voice, so it stays where it was.
-        self.offset = spectra.emphasis[filters].log() @ (transform - warped)
+        self.basis = transform.new_zeros(len(spectra.centres), self.width + 1).index_copy_(0, filters, transform)
 
     def __call__(self, speech: Speech, stride: int = 1) -> Speech:
         """(T, filters) -> (T / stride, width + broad) for each recording."""
@@ -54,7 +48,7 @@ class Cepstra:
         """Rows for the frames at `places`, whose recordings run from `firsts` to `lasts`."""
         start = max(0, int(places[0]) + LAGS[0])
         stop = int(places[-1]) + LAGS[-1] + 1
-        cepstra = torch.addmm(self.offset.to(out), frames.rows[start:stop], self.basis.to(out))
+        cepstra = frames.rows[start:stop] @ self.basis.to(out)
         early, before, now, after, late = (
             cepstra.index_select(0, (places + lag).clamp_(firsts, lasts) - start) for lag in LAGS
         )
@@ -64,13 +58,3 @@ class Cepstra:
         out[:, :broad] = now[:, 1 : broad + 1]
         out[:, broad : 2 * broad] = deltas[:, :broad]
         out[:, 2 * broad :] = now[:, broad + 1 :]
-
-
-def _warping(centres: Tensor, warp: float) -> Tensor:
-    """(F, F), by the spectrum's cosine series. Straight lines between filters would smooth it, unlike any voice."""
-    count = len(centres)
-    places = np.arange(count)
-    warped_places = np.interp(warp * centres.numpy(), centres.numpy(), places)
-    orders = places[:, None]
-    series, warped_series = (np.cos(math.pi * orders * (at + 0.5) / count) for at in (places, warped_places))
-    return torch.from_numpy(np.linalg.solve(series, warped_series)).float()

@@ -11,7 +11,7 @@ from torchvq.models.supervector.contrast import ContrastSettings
 from torchvq.models.supervector.voiceprints import Voiceprint
 from torchvq.systems.bands import BandedSystem
 from torchvq.systems.base import System
-from torchvq.systems.conditions import ConditionSettings
+from torchvq.systems.conditions import NAMES, ConditionSettings
 from torchvq.systems.frames import FrameSystem
 from torchvq.systems.recipe import RECIPES, Recipe
 
@@ -30,6 +30,11 @@ class ClassicRecipe(Recipe):
         if isinstance(self.feature, WidebandSettings):
             return BandedSystem(self, compute, self.vad, self.conditions, self.contrast)
         return FrameSystem(self, compute, self.vad)
+
+    def ubm_misfit(self) -> str | None:
+        trained = ConditionSettings()
+        changed = (name for index, name in enumerate(NAMES) if self.conditions[index] != trained[index])
+        return super().ubm_misfit() or next((f"this conditions.{name}" for name in changed), None)
 
     def with_feature(self, name: str) -> Self:
         """The papers' features get this recipe's finer frames."""

@@ -54,13 +54,17 @@ class Recipe(ABC):
         """With `ubm` settled, as it is stored."""
         if self.ubm == "none" or not ubm.is_used_by(self.model):
             return replace(self, ubm="none")
-        misfit = ubm.misfit(self.feature)
+        misfit = self.ubm_misfit()
         if misfit and self.ubm != "auto":
             raise TorchVQError(f"ubm={self.ubm} was not trained for {misfit}: leave that out, or use ubm=none")
         if misfit and isinstance(self.feature, WidebandSettings):
             message = "the shipped UBM does not fit %s, so one is trained from scratch; compare such runs at ubm=none"
             logging.getLogger(__name__).warning(message, misfit)
         return replace(self, ubm="none" if misfit else ubm.SHIPPED)
+
+    def ubm_misfit(self) -> str | None:
+        """A setting that the shipped UBMs were not trained with, if there is one."""
+        return ubm.misfit(self.feature)
 
     def summary(self) -> dict[str, Any]:
         """How reports describe it."""

@@ -1,6 +1,6 @@
 """Telling a voice from its surroundings, with decoys: the speaker's own speech, warped up and down in frequency.
 
-Warping (as in Jaitly and Hinton, 2013) makes another person, who says the same words into the same microphone in the
+Warping makes another person, who says the same words into the same microphone in the
 same room. Whatever a probe shares with those surroundings, it shares with the decoys too. So a probe's cosine with
 the speaker, less its cosine with the decoys, is near zero for an impostor from anywhere.
 """
@@ -25,7 +25,7 @@ LARGEST_CODE = torch.iinfo(torch.int8).max
 @dataclass(frozen=True)
 class ContrastSettings:
     """warp: of the decoys' frequencies, up and down.
-    decoy_weight: over 1, as a warp also moves some of what the microphone did.
+    decoy_weight: over 1, as a decoy shares less of the surroundings than an impostor who was there does.
     covariance_weight: of the covariances beside the means, which follow the microphone more.
     spread: the deviation of impostors who were recorded where the speaker was.
     crowd_spread: the same in a gallery of very many speakers, whose UBM and NAP take away what voices share.
@@ -33,11 +33,11 @@ class ContrastSettings:
     """
 
     warp: float = 1.18
-    decoy_weight: float = 1.45
+    decoy_weight: float = 1.15
     covariance_weight: float = 2.0
-    spread: float = 0.02
+    spread: float = 0.031
     crowd_spread: float = 0.009
-    half_crowd: int = 40
+    half_crowd: int = 20
 
     def __post_init__(self) -> None:
         require_range("contrast.warp", self.warp, 1.01, 2)

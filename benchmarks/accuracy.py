@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import soxr
 import torch
 
 from torchvq import Gallery, UnusableAudio
@@ -41,7 +42,8 @@ def show(header, rows):
 
 @cache
 def read(path):
-    return soundfile.read(path, dtype="float32")[0]
+    samples, rate = soundfile.read(path, dtype="float32")
+    return soxr.resample(samples, rate, RATE)
 
 
 def names_in(folder):
@@ -69,8 +71,9 @@ def everyone(recipe, corpus):
 
 def ask(gallery, paths, change=None):
     """For each clip: whether its speaker is first, is named, and whether another is. An unusable one has none."""
+    clips = [change(read(path)) for path in paths] if change else paths
     rows = []
-    for path, answer in zip(paths, gallery.identify_all([change(read(path)) for path in paths] if change else paths, rate=RATE)):
+    for path, answer in zip(paths, gallery.identify_all(clips, rate=RATE)):
         speaker = path.parent.name
         if isinstance(answer, UnusableAudio):
             rows.append((False, False, False))
@@ -167,9 +170,8 @@ def conversations(recipe, corpora):
                 names = generator.sample(names_in(corpus / "test"), 4)
                 samples, truth = conversation(corpus, names, generator)
                 said = np.full(len(truth), None)
-                for turn in (gallery_of(recipe, corpus, names[:enrolled]) if small else everyone(recipe, corpus)).timeline(
-                    samples, rate=RATE
-                ):
+                gallery = gallery_of(recipe, corpus, names[:enrolled]) if small else everyone(recipe, corpus)
+                for turn in gallery.timeline(samples, rate=RATE):
                     said[round(100 * turn.start) : round(100 * turn.end)] = turn.speaker
                 right += [a == b for a, b in zip(truth, said) if a in names[:enrolled]]
                 named += [b is not None for a, b in zip(truth, said) if a in names[enrolled:]]

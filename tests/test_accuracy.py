@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import soxr
 
 from channels import CHANNELS, RATE, sampled_at
 from sounds import music
@@ -19,7 +20,8 @@ MOST_MEMBERS_MISNAMED = 1 / 40
 
 @cache
 def read(path):
-    return soundfile.read(path, dtype="float32")[0]
+    samples, rate = soundfile.read(path, dtype="float32")
+    return soxr.resample(samples, rate, RATE)
 
 
 def names_in(folder):

@@ -9,10 +9,10 @@ import scipy.signal
 import scipy.stats
 import soundfile
 import torch
-from galleries import stored_gallery
 from torch.testing import assert_close
 
 from channels import CHANNELS, RATE, sampled_at
+from galleries import stored_gallery
 from sounds import music, rumble, tone
 from support import random
 from torchvq import Gallery, TorchVQError, UnusableAudio
@@ -83,7 +83,9 @@ def test_what_is_not_speech_is_never_named_enrolled_or_counted(gallery):
     assert all(isinstance(answer, UnusableAudio) for answer in gallery.identify_all(sounds, rate=RATE))
     with pytest.raises(UnusableAudio, match="speech"):
         gallery.verify("0", rumble(0), rate=RATE)
-    (speaker,) = Gallery(recipe="classic").enroll([*sounds, np.append(music(1), speak(0, 0, 0))], "a", rate=RATE).speakers
+    (speaker,) = (
+        Gallery(recipe="classic").enroll([*sounds, np.append(music(1), speak(0, 0, 0))], "a", rate=RATE).speakers
+    )
     assert speaker.recordings == 1 and speaker.seconds == pytest.approx(3, abs=0.4)
 
 

@@ -26,7 +26,7 @@ from torchvq.systems.cepstra import Cepstra
 from torchvq.systems.conditions import BANDS, MEDIUM, NAMES, NARROW, NOISY, TELEPHONE, ConditionSettings, band_of
 from torchvq.systems.fitting import Fitter, model_frames, on_device
 from torchvq.systems.frames import FrameSystem, settled
-from torchvq.systems.likeness import alike_speakers
+from torchvq.systems.likeness import Decoys, alike_speakers
 from torchvq.systems.misfiling import MisfilingSearch
 from torchvq.systems.noise import Noise
 from torchvq.systems.recipe import Recipe
@@ -114,7 +114,12 @@ class BandedSystem(FrameSystem):
         bands = enrolled.stacked["bands"]
         common = int(bands.max())
         fitter = self._fitter_in(common, enrolled.shared, enrolled.features_of, bands)
-        return alike_speakers(fitter, self.scorer_in(common, enrolled), speakers)
+
+        def contrasts(models: Voiceprints, theirs: Tensor, most: int) -> Tensors:
+            spectra = self.spectra_in(common, enrolled.features_of(theirs), most)
+            return self._contrasts_in(common, fitter.step, spectra, models)
+
+        return alike_speakers(fitter, self.scorer_in(common, enrolled), speakers, Decoys(contrasts, self.contrast))
 
     def misfiled(self, enrolled: Enrolled, speakers: Tensor) -> list[tuple[int, int, int | None]]:
         bands = enrolled.stacked["bands"]
@@ -148,13 +153,16 @@ class BandedSystem(FrameSystem):
         models = self.recipe.model.fit(self.cepstra[condition](spectra, stride), own_shared, kernels, losses)
         if not isinstance(models, Voiceprints):
             return prefixed("models/", models.stacked)
-        filters = self.conditions[condition].filters(self.spectra)
-        warped = (warp_spectra(spectra.recordings, self.spectra.centres, filters, warp) for warp in self.contrast.warps)
-        decoys = [self.cepstra[condition](Speech(frames, spectra.groups), stride) for frames in warped]
-        contrasts = fit_contrasts(models, decoys, self.contrast, kernels)
+        contrasts = self._contrasts_in(condition, stride, spectra, models)
         return prefixed("models/", models.stacked | {"vectors": models.vectors.half()}) | prefixed(
             "contrast/", contrasts
         )
+
+    def _contrasts_in(self, condition: int, stride: int, spectra: Speech, models: Voiceprints) -> Tensors:
+        filters = self.conditions[condition].filters(self.spectra)
+        warped = (warp_spectra(spectra.recordings, self.spectra.centres, filters, warp) for warp in self.contrast.warps)
+        decoys = [self.cepstra[condition](Speech(frames, spectra.groups), stride) for frames in warped]
+        return fit_contrasts(models, decoys, self.contrast, self.compute.kernels)
 
     def _speaker_bands(self, speakers: Features) -> Tensor:
         """Each speaker's widest: (S,)."""
@@ -256,7 +264,9 @@ class BandedScorer(Scorer):
         probes = scorer.prepared(self.system.cepstra[condition](spectra, stride))
         scores = scorer.score_frames(probes, top, wanted)
         scores.masked_fill_(~wanted.to(scores.device), -torch.inf)
-        if not isinstance(probes, Embedded):
+        if not isinstance(probes, Embedded):  # Uncalibrated, or another kind of model.
             return scores, scores.amax(1)
         contrasts = section(self.enrolled.stacked, _prefix(condition) + "contrast/")
-        return scores, contrast_scores(probes.vectors, scores.argmax(1), contrasts, self.system.contrast)
+        settings = self.system.contrast
+        ceilings = contrast_scores(probes.vectors, scores.argmax(1), contrasts) / settings.spread_among(len(wanted))
+        return scores.add_(settings.credit), ceilings

@@ -253,8 +253,8 @@ class Calibrator:
         if guess:
             design = _design(heard.frames, self.half_frames).double()
             deviations = _mean_of_voice((heard.scores - design @ guess.mean) / (design @ guess.spread), heard.voices)
-            # Where even the least alike voice beats the guess, it is the guess that is wrong.
-            deviations -= deviations.min().clamp(min=0)
+            # Where the guess would name even the least alike voice, it is the guess that is wrong.
+            deviations -= (deviations.min() - threshold(FALSE_ACCEPT)).clamp(min=0)
         else:
             errors = heard.scores - heard.scores.median()
             spread = SPREAD_PER_MEDIAN_ERROR * errors.abs().median() + TINY_ERROR

@@ -1,19 +1,26 @@
 """Finding two names that belong to one voice, with frame models."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchvq.models import SpeakerModels
+from torchvq.models.base import Tensors
+from torchvq.models.supervector.contrast import ContrastSettings, contrast_scores
+from torchvq.models.supervector.voiceprints import Embedded, Voiceprints
 from torchvq.systems.fitting import Fitter
 from torchvq.systems.sampling import spread_over
 from torchvq.systems.scoring import ModelScorer
 
 # One speaker's speech must score this high as the other's, in a gallery that has not heard it.
 ALIKE_SCORE = 3.5
+ALIKE_CONTRAST = 4.0
 SCREENING_SECONDS = 3
 PROBE_SECONDS = 20
+MODEL_SECONDS = 40
 MOST_SUSPECTS = 16
 REFITTED_SPEAKERS = 40
 # Pairs that one call screens. Past it, as when thousands enroll at once, a spread of the speakers is checked.
@@ -22,23 +29,38 @@ SPEAKERS_AT_ONCE = 128
 NEIGHBOURS = 4
 
 
-def alike_speakers(fitter: Fitter, scorer: ModelScorer, speakers: Tensor) -> list[tuple[int, int]]:
+class Decoys(NamedTuple):
+    contrasts: Callable[[Voiceprints, Tensor, int], Tensors]  # Of these speakers' models, from so many kept frames.
+    settings: ContrastSettings
+
+
+def alike_speakers(
+    fitter: Fitter, scorer: ModelScorer, speakers: Tensor, decoys: Decoys | None = None
+) -> list[tuple[int, int]]:
     """Pairs, with one of `speakers` in each.
 
-    Shared parts that have heard both names push them apart, so each suspect is held out of a small refit.
+    Shared parts that have heard both names push them apart, so each suspect is held out of a small refit. Two people
+    at one microphone would pass that too, so with `decoys` the contrast must be as high.
     """
-    suspects = _suspects(fitter, scorer.models, speakers)
-    if not suspects:
+    neighbours = _suspects(fitter, scorer.models, speakers)
+    if not neighbours:
         return []
-    others = set(spread_over(fitter.members, REFITTED_SPEAKERS - len(suspects)).tolist()) - set(suspects)
-    refitted = torch.tensor(sorted(others | set(suspects.values())))
-    frames = round(PROBE_SECONDS * fitter.kept_per_second)
-    probes = fitter.speech(torch.tensor(list(suspects)), frames)
-    models = fitter.fit_alone(fitter.speech(refitted, 2 * frames))
+    suspects = torch.tensor(list(neighbours))
+    others = set(spread_over(fitter.members, REFITTED_SPEAKERS - len(suspects)).tolist()) - set(neighbours)
+    refitted = torch.tensor(sorted(others | set(neighbours.values())))
+    model_frames = round(MODEL_SECONDS * fitter.kept_per_second)
+    models = fitter.fit_alone(fitter.speech(refitted, model_frames))
+
     small = replace(scorer, models=models, members=torch.ones(len(refitted), dtype=torch.bool))
-    best = small.score_frames(small.prepared(probes), None, small.members).max(1)
-    found = zip(suspects, refitted[best.indices.cpu()].tolist(), best.values.tolist())
-    return [(suspect, other) for suspect, other, score in found if score >= ALIKE_SCORE]
+    probes = small.prepared(fitter.speech(suspects, round(PROBE_SECONDS * fitter.kept_per_second)))
+    scores, places = small.score_frames(probes, None, small.members).cpu().max(1)
+    matches = refitted[places]
+    alike = scores >= ALIKE_SCORE
+    if decoys and alike.any() and isinstance(probes, Embedded) and isinstance(models, Voiceprints):
+        contrasts = decoys.contrasts(models.select(places), matches, model_frames)
+        raw = contrast_scores(probes.vectors, torch.arange(len(matches)), contrasts).cpu()
+        alike &= raw / decoys.settings.spread_among(len(refitted)) >= ALIKE_CONTRAST
+    return list(zip(suspects[alike].tolist(), matches[alike].tolist()))
 
 
 def _suspects(fitter: Fitter, models: SpeakerModels, speakers: Tensor) -> dict[int, int]:

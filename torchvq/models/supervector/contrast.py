@@ -30,14 +30,16 @@ class ContrastSettings:
     spread: the deviation of impostors who were recorded where the speaker was.
     crowd_spread: the same in a gallery of very many speakers, whose UBM and NAP take away what voices share.
     half_crowd: the speakers at which the spread is halfway between the two.
+    credit: deviations added to the score that the contrast bounds, since an impostor now has both to beat.
     """
 
     warp: float = 1.18
-    decoy_weight: float = 1.15
+    decoy_weight: float = 1.2
     covariance_weight: float = 2.0
-    spread: float = 0.031
-    crowd_spread: float = 0.009
+    spread: float = 0.028
+    crowd_spread: float = 0.014
     half_crowd: int = 20
+    credit: float = 0.35
 
     def __post_init__(self) -> None:
         require_range("contrast.warp", self.warp, 1.01, 2)
@@ -45,6 +47,7 @@ class ContrastSettings:
         require_range("contrast.covariance_weight", self.covariance_weight, 0, 100)
         require_range("contrast.spread", self.spread, 1e-6, 1)
         require_range("contrast.crowd_spread", self.crowd_spread, 1e-6, 1)
+        require_range("contrast.credit", self.credit, 0, 10)
         require_range("contrast.half_crowd", self.half_crowd, 1, limits.SPEAKERS)
 
     @property
@@ -70,8 +73,8 @@ def fit_contrasts(
     return {"codes": contrasts.div_(steps[:, None]).round_().to(torch.int8), "steps": steps}
 
 
-def contrast_scores(vectors: Tensor, speakers: Tensor, contrasts: Tensors, settings: ContrastSettings) -> Tensor:
-    """Supervectors (U, D), each against one of `speakers` (U,), in deviations of an impostor's score: (U,)."""
+def contrast_scores(vectors: Tensor, speakers: Tensor, contrasts: Tensors) -> Tensor:
+    """Supervectors (U, D), each against one of `speakers` (U,): (U,)."""
     codes = contrasts["codes"][speakers.cpu()].to(vectors)
     steps = contrasts["steps"][speakers.cpu()].to(vectors)
-    return torch.linalg.vecdot(vectors, codes) * steps / settings.spread_among(len(contrasts["steps"]))
+    return torch.linalg.vecdot(vectors, codes) * steps

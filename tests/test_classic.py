@@ -8,6 +8,7 @@ import scipy.fft
 import scipy.signal
 import scipy.stats
 import soundfile
+import soxr
 import torch
 from torch.testing import assert_close
 
@@ -20,9 +21,11 @@ from torchvq.core.ragged import Ragged, Speech
 from torchvq.corpora.synthetic import speak
 from torchvq.features.warping import warp_spectra
 from torchvq.features.wideband import Spectra, WidebandSettings
+from torchvq.kernels import Compute
 from torchvq.systems.calibration import threshold
 from torchvq.systems.cepstra import Cepstra
 from torchvq.systems.conditions import Condition
+from torchvq.systems.enrollment import EnrollmentFeatures, train
 from torchvq.systems.recipe import RECIPES, Recipe
 
 VOICES = range(6)
@@ -56,20 +59,48 @@ def with_noise(samples):
 
 @pytest.mark.parametrize("change", [np.copy, with_noise, *CHANNELS.values()], ids=["clean", "noise", *CHANNELS])
 def test_changed_clips_keep_their_speaker(gallery, change):
-    assert share_first(gallery, change) >= 0.8
+    assert share_first(gallery, change) >= 0.85
 
 
-def test_a_clip_with_less_than_any_band_is_unknown_at_any_usual_rate(gallery):
+def test_a_clip_with_less_than_any_band_is_unknown(gallery):
     clips = [sampled_at(4000)(speak(0, voice, 20, 6.0)) for voice in VOICES]
     answers = [answer for answer in gallery.identify_all(clips, rate=RATE) if not isinstance(answer, UnusableAudio)]
     assert answers and all(answer.candidates[0].score < threshold(0.3) for answer in answers)
 
 
-def test_two_names_for_one_voice_are_reported(gallery, tmp_path):
-    gallery.save(tmp_path / "copy")
-    copy = Gallery(tmp_path / "copy")
-    assert copy.enroll(takes(2, first=30), "again", rate=RATE).alike == [("2", "again")]
-    assert copy.enroll(takes(9), "new", rate=RATE).alike == []
+def smaller(voice, takes):
+    """Each voice has a vocal tract a tenth shorter than the last, so these differ as people do."""
+    return [soxr.resample(speak(0, voice, take, 4.0), RATE * 1.1**voice, RATE) for take in takes]
+
+
+def test_voices_that_differ_are_named_and_not_paired():
+    people = Gallery(recipe="classic")
+    for voice in range(4):
+        assert people.enroll(smaller(voice, range(6)), str(voice), rate=RATE).alike == []
+    names = [[a.speaker for a in people.identify_all(smaller(voice, range(20, 25)), rate=RATE)] for voice in range(4)]
+    assert all(set(own) <= {str(voice), None} for voice, own in enumerate(names))
+    assert sum(own.count(None) for own in names) <= 5
+
+
+def test_two_names_for_one_voice_are_reported():
+    one = Gallery(recipe="classic")
+    one.enroll(takes(2), "first", rate=RATE)
+    assert one.enroll(takes(2, first=30), "again", rate=RATE).alike == [("again", "first")]
+
+
+def test_a_contrast_that_is_out_of_reach_withholds_the_name_and_keeps_the_ranking():
+    scores = []
+    for spread in (1e-3, 1):
+        contrast = replace(RECIPES["classic"].contrast, spread=spread, crowd_spread=spread)
+        system = replace(RECIPES["classic"], contrast=contrast).build(Compute.choose("cpu"))
+        enrolling, probes = (
+            system.extract([torch.from_numpy(speak(0, voice, take, 8.0)) for voice in range(2)]) for take in (0, 1)
+        )
+        speakers = EnrollmentFeatures(["a", "b"], system.keep(enrolling), torch.arange(2))
+        scores.append(system.scorer(train(system, speakers)).score(probes))
+    free, bounded = scores
+    assert (free.diagonal() > threshold(0.05)).all() and (bounded < threshold(0.05)).all()
+    assert_close(free.diff(), bounded.diff())
 
 
 def test_a_released_gallery_of_very_little_speech_names_few_strangers(tmp_path):

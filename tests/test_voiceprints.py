@@ -14,6 +14,7 @@ from torchvq.core.tensor_file import section
 from torchvq.kernels import choose_kernels
 from torchvq.kernels.precision import NEGLIGIBLE
 from torchvq.models import Voiceprint
+from torchvq.models.supervector.contrast import ContrastSettings, contrast_scores, fit_contrasts
 from torchvq.models.supervector.extraction import supervectors
 from torchvq.models.supervector.nap import apply_nap_, fit_nap
 
@@ -185,3 +186,23 @@ def test_a_prior_of_another_width_is_refused(prior, background):
 def test_a_wrong_setting_is_refused(setting, value):
     with pytest.raises(TorchVQError, match=f"{setting}={value}"):
         replace(TRAINER, **{setting: value})
+
+
+def test_a_contrast_is_the_cosine_with_the_speaker_less_that_with_the_decoys(shared):
+    settings = ContrastSettings(decoy_weight=0.8, covariance_weight=3)
+    own, higher, lower, probes = ([voice(seed, take, 300) for seed in (20, 21)] for take in range(4))
+    models = TRAINER.fit(speech_of(own), shared, KERNELS, [])
+    contrasts = fit_contrasts(models, [speech_of(higher), speech_of(lower)], settings, KERNELS)
+    decoys = (vectors_of(higher, shared) + vectors_of(lower, shared)) / 2
+    products = vectors_of(probes, shared) * (vectors_of(own, shared) - 0.8 * decoys).flip(0)
+    means, covariances = products.tensor_split([shared["fine/means"].numel()], 1)
+    found = contrast_scores(vectors_of(probes, shared), torch.tensor([1, 0]), contrasts)
+    assert_close(found, means.sum(1) + 3 * covariances.sum(1), rtol=0, atol=1e-3)
+
+
+def test_a_long_probe_has_the_mean_supervector_of_windows_that_cover_it(shared):
+    short, long = voice(20, 1, 80), voice(21, 1, 250)
+    models = TRAINER.fit(speech_of([short]), shared, KERNELS, [])
+    windows = vectors_of([long[:100], long[75:175], long[150:]], shared)
+    expected = torch.stack([vectors_of([short], shared)[0], windows.mean(0)])
+    assert_close(models.embedded(speech_of([short, long]), 100, KERNELS).vectors, expected)

@@ -16,6 +16,8 @@ from torchvq import Gallery, UnusableAudio
 
 MOST_STRANGERS_NAMED = 0.1
 MOST_MEMBERS_MISNAMED = 1 / 40
+# Of speechocean. The neural recipe takes most pairs of their files for one person too.
+SOUND_ALIKE = {("0048", "0075")}
 
 
 @cache
@@ -42,7 +44,7 @@ def gallery_of(speakers):
     with tempfile.TemporaryDirectory() as folder:
         for speaker in speakers:
             Path(folder, speaker.name).symlink_to(speaker)
-        assert gallery.enroll(folder).alike == []
+        assert set(gallery.enroll(folder).alike) <= SOUND_ALIKE
     return gallery
 
 

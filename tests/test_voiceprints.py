@@ -189,12 +189,12 @@ def test_a_wrong_setting_is_refused(setting, value):
 
 
 def test_a_contrast_is_the_cosine_with_the_speaker_less_that_with_the_decoys(shared):
-    settings = ContrastSettings(decoy_weight=0.8, covariance_weight=3)
+    settings = ContrastSettings(covariance_weight=3)
     own, higher, lower, probes = ([voice(seed, take, 300) for seed in (20, 21)] for take in range(4))
     models = TRAINER.fit(speech_of(own), shared, KERNELS, [])
     contrasts = fit_contrasts(models, [speech_of(higher), speech_of(lower)], settings, KERNELS)
     decoys = (vectors_of(higher, shared) + vectors_of(lower, shared)) / 2
-    products = vectors_of(probes, shared) * (vectors_of(own, shared) - 0.8 * decoys).flip(0)
+    products = vectors_of(probes, shared) * (vectors_of(own, shared) - decoys).flip(0)
     means, covariances = products.tensor_split([shared["fine/means"].numel()], 1)
     found = contrast_scores(vectors_of(probes, shared), torch.tensor([1, 0]), contrasts)
     assert_close(found, means.sum(1) + 3 * covariances.sum(1), rtol=0, atol=1e-3)

@@ -57,7 +57,9 @@ class ConditionSettings:
         """The widest band that each recording holds: (R,)."""
         tops = torch.tensor([self[band].high_hertz for band in BANDS[:TELEPHONE]]).clamp(max=spectra.centres[-1])
         widest = (measured.high[:, None] < tops).sum(1)
-        return widest.masked_fill((widest == NARROW) & (measured.low > self.bass_hertz), TELEPHONE)
+        # Many microphones cut some bass. With a sloping top too, it is a line's band-pass, which cuts more than shows.
+        lacks_bass = measured.low > torch.where(measured.sheer, self.bass_hertz, 0)
+        return widest.masked_fill((widest == NARROW) & lacks_bass, TELEPHONE)
 
 
 def band_of(condition: int) -> int:

@@ -17,7 +17,7 @@ from torchvq.systems.scoring import ModelScorer
 
 # One speaker's speech must score this high as the other's, in a gallery that has not heard it.
 ALIKE_SCORE = 3.5
-ALIKE_CONTRAST = 4.0
+ALIKE_CONTRAST = 2.5
 SCREENING_SECONDS = 3
 PROBE_SECONDS = 20
 MODEL_SECONDS = 40
@@ -59,7 +59,7 @@ def alike_speakers(
     if decoys and alike.any() and isinstance(probes, Embedded) and isinstance(models, Voiceprints):
         contrasts = decoys.contrasts(models.select(places), matches, model_frames)
         raw = contrast_scores(probes.vectors, torch.arange(len(matches)), contrasts).cpu()
-        alike &= raw / decoys.settings.spread_among(len(refitted)) >= ALIKE_CONTRAST
+        alike &= raw / decoys.settings.spread >= ALIKE_CONTRAST
     return list(zip(suspects[alike].tolist(), matches[alike].tolist()))
 
 

@@ -25,7 +25,6 @@ LARGEST_CODE = torch.iinfo(torch.int8).max
 @dataclass(frozen=True)
 class ContrastSettings:
     """warp: of the decoys' frequencies, up and down.
-    decoy_weight: over 1, as a decoy shares less of the surroundings than an impostor who was there does.
     covariance_weight: of the covariances beside the means, which follow the microphone more.
     spread: the deviation of impostors who were recorded where the speaker was.
     crowd_spread: the same in a gallery of very many speakers, whose UBM and NAP take away what voices share.
@@ -34,16 +33,14 @@ class ContrastSettings:
     """
 
     warp: float = 1.18
-    decoy_weight: float = 1.2
     covariance_weight: float = 2.0
-    spread: float = 0.028
-    crowd_spread: float = 0.014
+    spread: float = 0.04
+    crowd_spread: float = 0.022
     half_crowd: int = 20
     credit: float = 0.35
 
     def __post_init__(self) -> None:
         require_range("contrast.warp", self.warp, 1.01, 2)
-        require_range("contrast.decoy_weight", self.decoy_weight, 0, 10)
         require_range("contrast.covariance_weight", self.covariance_weight, 0, 100)
         require_range("contrast.spread", self.spread, 1e-6, 1)
         require_range("contrast.crowd_spread", self.crowd_spread, 1e-6, 1)
@@ -66,7 +63,7 @@ def fit_contrasts(
     contrasts = models.vectors.clone()
     for decoy in decoys:
         vectors = torch.cat([*supervectors(decoy.joined, models.shared, models.settings, kernels)])
-        contrasts.sub_(vectors, alpha=settings.decoy_weight / len(decoys))
+        contrasts.sub_(vectors, alpha=1 / len(decoys))
     covariances = contrasts[:, models.shared[FINE + "means"].numel() :]
     covariances.mul_(settings.covariance_weight)
     steps = contrasts.abs().amax(1).clamp(min=torch.finfo(contrasts.dtype).eps) / LARGEST_CODE

@@ -22,6 +22,7 @@ SUITES = (
     "gallery",
     "contention",
     "commands",
+    "diarization",
 )
 
 if __name__ == "__main__":

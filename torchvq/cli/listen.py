@@ -29,8 +29,8 @@ def run(options: Namespace) -> int:
         for turn in listener:
             _print(turn, options.json)
     except KeyboardInterrupt:  # The usual way to stop, and it should not lose the last turn.
-        if turn_so_far := listener.current:
-            _print(turn_so_far, options.json)
+        for turn in listener.finish():
+            _print(turn, options.json)
         raise
     return SUCCESS
 

@@ -42,6 +42,7 @@ class _Speaking(NamedTuple):
     namer: Namer
     stretch: Stretch
     segment: Segment
+    earliest: float  # Where the turn before it ended.
 
 
 class TurnTracker:
@@ -79,7 +80,7 @@ class TurnTracker:
         if (speaking := self._speaking) is None:
             return None
         turns = speaking.namer.turns(speaking.stretch, [speaking.segment])
-        return with_margins(turns[0], 0.0, speaking.stretch.end_seconds) if turns else None
+        return with_margins(turns[0], speaking.earliest, speaking.stretch.end_seconds) if turns else None
 
     def _next_block_length(self) -> int:
         heard = self._held.first + len(self._evidence)
@@ -94,7 +95,9 @@ class TurnTracker:
         segments = self._namer.segments(speech, self._scored)
         ended, unfinished = (segments, []) if last else _split_at(segments, now - LAG_FRAMES)
         turns = self._turns(ended, unfinished)
-        self._speaking = _Speaking(self._namer, self._held, unfinished[-1]) if unfinished else None
+        self._speaking = (
+            _Speaking(self._namer, self._held, unfinished[-1], self._given_until_seconds) if unfinished else None
+        )
         needed_from = (unfinished[0].start if unfinished else now) - LOOKBACK_FRAMES
         self._forget(max(needed_from, ended[-1].end if ended else 0))
         return turns

@@ -49,4 +49,5 @@ def test_a_feature_and_a_system_are_one_new_file_each(tmp_path):
         subprocess.run([sys.executable, "-m", "torchvq", *arguments.split(), "backend=torch"], cwd=tmp_path, check=True)
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert (metrics["recipe"], metrics["feature"], metrics["trials"]) == ("centroid", "spectrum", 30)
+    assert metrics["model"] == "centroid"
     assert metrics["accuracy_interval"][0] > 1 / 10

@@ -106,3 +106,10 @@ def test_settings_come_before_measures_and_a_threshold_gets_no_test(command):
     out = command("evaluate", "run=run", "-m", "degrade=band,room", "false_accept=0.01,0.1").succeeded().out
     assert out.index("degrade.rt60") < out.index("accuracy")
     assert len(rows_of("run/mcnemar.csv")) == 4
+
+
+def test_speech_that_noise_hides_counts_against_the_eer(command, tiny_encoder):
+    command("train", "recipe=neural", "data.speakers=3", "run=run").succeeded()
+    finished = command("evaluate", "run=run", "degrade=noise", "degrade.snr=-60").succeeded()
+    assert "no speech is found in 9 of the recordings" in finished.err and "check the recording" not in finished.err
+    assert (metrics_of("run")["eer"], metrics_of("run")["min_dcf"]) == (0.5, 1)

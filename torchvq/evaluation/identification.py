@@ -63,11 +63,18 @@ class Evaluation:
                 continue
             errors = [UnusableAudio(str(s), cause) for s, cause in zip(trial.sources, batch.causes[own]) if cause]
             self.outcomes.append(Outcome(trial, trial.speaker in self.places, errors=errors))
-            if not errors:
+            if errors:
+                self._refuse(trial)
+            else:
                 usable[index] = self.outcomes[-1]
         if usable:
             for indices in torch.tensor(list(usable)).split(probes_at_once(len(self.places))):
                 self._score(batch.features.grouped(groups).select(indices), [usable[i] for i in indices.tolist()])
+
+    def _refuse(self, trial: Trial) -> None:
+        """Leaving it out would lower the EER just where noise hides the speech."""
+        is_target = torch.arange(len(self.places)) == self.places.get(trial.speaker, -1)
+        self.detection.add(torch.full(is_target.shape, -torch.inf), is_target)
 
     def _score(self, probes: Features, outcomes: list[Outcome]) -> None:
         if "warm-up" not in self.stopwatch.seconds:

@@ -12,7 +12,7 @@ import numpy as np
 
 from torchvq.core import limits, targets
 from torchvq.core.distributed import ProcessGroup
-from torchvq.core.errors import TorchVQError, require_range
+from torchvq.core.errors import TorchVQError, UnusableAudio, require_range
 from torchvq.core.files import replacing
 from torchvq.core.timing import Stopwatch
 from torchvq.corpora import DataSettings
@@ -26,7 +26,7 @@ from torchvq.experiments.evaluate_settings import DataChoices, EvaluateSettings
 from torchvq.experiments.evaluations import Evaluated, Result, digest_of, evaluation_folder
 from torchvq.experiments.progress import progress_of_share
 from torchvq.experiments.runs import Run, write_json
-from torchvq.features.extraction import Extractor
+from torchvq.features.extraction import NO_SPEECH, Extractor
 from torchvq.gallery import store
 from torchvq.gallery.contents import Contents
 from torchvq.gallery.runs import remember_cache
@@ -82,6 +82,19 @@ class Protocol(ABC):
         hearing = self.settings.degrade.around(system)
         with progress_of_share("testing", files, "files", self.group) as bar:
             yield Extractor(hearing, channel, self.settings.cache.open(), self.stopwatch, bar.update)
+
+    def note_unusable(self, errors: Sequence[UnusableAudio]) -> None:
+        """Speech that a degradation hides is no fault of its file."""
+        in_use = self.settings.degrade.in_use
+        degradation = " ".join(f"{key}={value}" for key, value in in_use.items() if value is not None)
+        hidden = 0
+        for error in errors:
+            if degradation and error.cause == NO_SPEECH:
+                hidden += 1
+            else:
+                note(f"unusable {error}")
+        if hidden:
+            note(f"With {degradation}, no speech is found in {hidden} of the recordings, so they are refused.")
 
     @abstractmethod
     def measures(self) -> Result: ...
@@ -139,9 +152,7 @@ class Identifying(Protocol):
         board.write_evaluation(folder, metrics, self.evaluation)
 
     def _note_problems(self) -> None:
-        for outcome in self.evaluation.outcomes:
-            for error in outcome.errors:
-                note(f"unusable {error}")
+        self.note_unusable([error for outcome in self.evaluation.outcomes for error in outcome.errors])
         for trial in self.evaluation.leaked:
             sources = " + ".join(map(str, trial.sources))
             note(f"left out {sources}: the same recording was enrolled; keep it on one side")
@@ -185,8 +196,7 @@ class Verifying(Protocol):
         return digest_of(self.settings.conditions["trials"])
 
     def report(self, folder: Path, metrics: Result) -> None:
-        for error in self.verification.errors:
-            note(f"unusable {error}")
+        self.note_unusable(self.verification.errors)
         if count := metrics["enrolled_recordings"]:
             note(f"The run was trained on {count} of the list's recordings, which may flatter it; train on others.")
         with replacing(folder / "scores.txt") as scratch, scratch.open("w", encoding="utf-8", newline="") as file:

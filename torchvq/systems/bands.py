@@ -18,7 +18,7 @@ from torchvq.features.wideband import Spectra
 from torchvq.kernels import Compute
 from torchvq.models.base import Tensors
 from torchvq.models.supervector.contrast import ContrastSettings, contrast_scores, fit_contrasts
-from torchvq.models.supervector.voiceprints import Embedded, Voiceprints
+from torchvq.models.supervector.voiceprints import Embedded, Voiceprint, Voiceprints
 from torchvq.systems import ubm
 from torchvq.systems.base import Change, Enrolled, Scorer
 from torchvq.systems.calibration import Calibrator
@@ -111,6 +111,8 @@ class BandedSystem(FrameSystem):
         return super().revise(shared, calibration, change)
 
     def alike(self, enrolled: Enrolled, speakers: Tensor) -> list[tuple[int, int]]:
+        if not isinstance(self.recipe.model, Voiceprint):
+            return []  # Other models have no decoys, and would pair different people.
         bands = enrolled.stacked["bands"]
         common = int(bands.max())
         fitter = self._fitter_in(common, enrolled.shared, enrolled.features_of, bands)

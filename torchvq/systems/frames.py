@@ -17,7 +17,6 @@ from torchvq.models.base import Tensors
 from torchvq.systems.base import Change, Enrolled, Scorer, System
 from torchvq.systems.calibration import Calibration, Calibrator
 from torchvq.systems.fitting import Fitter, model_frames, on_device
-from torchvq.systems.likeness import alike_speakers
 from torchvq.systems.misfiling import MisfilingSearch
 from torchvq.systems.recipe import Recipe
 from torchvq.systems.scoring import ModelScorer
@@ -74,12 +73,6 @@ class FrameSystem(System):
         if (unsettled > UNSETTLED_SHARE * calibration["settled"]).any():
             return None
         return shared, calibration | {"unsettled": unsettled}
-
-    def alike(self, enrolled: Enrolled, speakers: Tensor) -> list[tuple[int, int]]:
-        scorer = self.scorer(enrolled)
-        assert isinstance(scorer, ModelScorer)
-        fitter = self._fitter(enrolled, len(enrolled))
-        return alike_speakers(fitter, scorer, speakers)
 
     def misfiled(self, enrolled: Enrolled, speakers: Tensor) -> list[tuple[int, int, int | None]]:
         def fitter_of(features_of: Callable[[Tensor], Features]) -> Fitter:

@@ -1,4 +1,4 @@
-"""Finding two names that belong to one voice, with frame models."""
+"""Finding two names that belong to one voice, with voiceprints."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,7 +17,7 @@ from torchvq.systems.scoring import ModelScorer
 
 # One speaker's speech must score this high as the other's, in a gallery that has not heard it.
 ALIKE_SCORE = 3.5
-ALIKE_CONTRAST = 2.5
+ALIKE_CONTRAST = 3.7
 SCREENING_SECONDS = 3
 PROBE_SECONDS = 20
 MODEL_SECONDS = 40
@@ -34,13 +34,11 @@ class Decoys(NamedTuple):
     settings: ContrastSettings
 
 
-def alike_speakers(
-    fitter: Fitter, scorer: ModelScorer, speakers: Tensor, decoys: Decoys | None = None
-) -> list[tuple[int, int]]:
+def alike_speakers(fitter: Fitter, scorer: ModelScorer, speakers: Tensor, decoys: Decoys) -> list[tuple[int, int]]:
     """Pairs, with one of `speakers` in each.
 
     Shared parts that have heard both names push them apart, so each suspect is held out of a small refit. Two people
-    at one microphone would pass that too, so with `decoys` the contrast must be as high.
+    at one microphone would pass that too, so the contrast with the neighbour's decoys must be as high.
     """
     neighbours = _suspects(fitter, scorer.models, speakers)
     if not neighbours:
@@ -56,7 +54,8 @@ def alike_speakers(
     scores, places = small.score_frames(probes, None, small.members).cpu().max(1)
     matches = refitted[places]
     alike = scores >= ALIKE_SCORE
-    if decoys and alike.any() and isinstance(probes, Embedded) and isinstance(models, Voiceprints):
+    if alike.any():
+        assert isinstance(probes, Embedded) and isinstance(models, Voiceprints)
         contrasts = decoys.contrasts(models.select(places), matches, model_frames)
         raw = contrast_scores(probes.vectors, torch.arange(len(matches)), contrasts).cpu()
         alike &= raw / decoys.settings.spread >= ALIKE_CONTRAST

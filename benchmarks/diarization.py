@@ -119,7 +119,7 @@ def name_in_conversations(data, recipe, casts):
                 seconds[kind] += reference.label_duration(speaker)
             delays += listening_delays(gallery, samples)
         shares = (f"{seconds[kind, 'named'] / seconds[kind]:.1%}" for kind in ("member", "stranger"))
-        yield [recipe, name, *shares, f"{np.mean(np.less_equal(delays, 2)):.1%}", f"{max(delays):.1f} s"]
+        yield [recipe, name, *shares, f"{np.median(delays):.1f} s", f"{max(delays):.1f} s"]
 
 
 def listening_delays(gallery, samples):
@@ -185,6 +185,6 @@ if __name__ == "__main__":
         [row for recipe in options.recipes for row in name_in_meetings(data, recipe)],
     )
     show(
-        ["recipe", "corpus", "members named right", "strangers named", "listen: turns within 2 s", "latest"],
+        ["recipe", "corpus", "members named right", "strangers named", "listen's median delay", "longest"],
         [row for recipe in options.recipes for row in name_in_conversations(data, recipe, options.casts)],
     )

@@ -28,6 +28,8 @@ from torchvq.features.vad import BLOCK, BLOCK_CHUNKS, COLUMNS, ENERGY, VadStream
 
 # A turn is final this long after its end: the longest pause in one, and time to be sure that speech has resumed.
 LAG_FRAMES = LONGEST_PAUSE_FRAMES + frames_in(0.15)
+# A change that is noticed later than this is placed here, so that no turn is given over 2 s after its end.
+LATEST_FRAMES = frames_in(1.8)
 # A longer turn is given in parts.
 LONGEST_TURN_FRAMES = frames_in(30)
 # Before the unfinished turn, as speech that is not yet confirmed may lie there.
@@ -92,7 +94,7 @@ class TurnTracker:
         speech = Speech.detect(self._held.first, self._evidence)
         self._score_new_windows(speech)
         now = len(self._evidence)
-        segments = self._namer.segments(speech, self._scored)
+        segments = _without_changes_before(now - LATEST_FRAMES, self._namer.segments(speech, self._scored))
         ended, unfinished = (segments, []) if last else _split_at(segments, now - LAG_FRAMES)
         turns = self._turns(ended, unfinished)
         self._speaking = (
@@ -148,6 +150,13 @@ class TurnTracker:
         windows, scores = self._scored.select(self._scored.windows.mean(1) > frames)
         self._scored = ScoredWindows(np.maximum(windows - frames, 0), scores)
         self._scored_until -= frames
+
+
+def _without_changes_before(frame: int, segments: list[Segment]) -> list[Segment]:
+    if not segments or segments[0].end >= frame:
+        return segments
+    later = [segment._replace(start=max(segment.start, frame)) for segment in segments if segment.end > frame]
+    return [segments[0]._replace(end=frame), *later]
 
 
 def _split_at(segments: list[Segment], settled: int) -> tuple[list[Segment], list[Segment]]:

@@ -10,7 +10,7 @@ demo: .venv/installed
 	@echo "Next, activate the environment with:  source .venv/bin/activate"
 
 test: .venv/installed
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Every command keeps CPU and GPU tensors apart. The GPU is a pretend one, with the reference kernels."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import soundfile
 import soxr
 import torch
 
+import torchvq
 from pretend_gpu import GPU, PretendGPU
 from support import metrics_of, record_speakers
 from torchvq import Gallery, kernels
@@ -79,3 +81,24 @@ def test_the_selftest_of_a_gpu_without_triton(command, monkeypatch):
     monkeypatch.setattr("torchvq.evaluation.selftest.GALLERIES", [("paper", "lbg")])
     report = command("selftest", "--device", "cuda").succeeded().out
     assert "a pretend GPU" in report and "because Triton is not installed" in report
+
+
+def test_the_neural_recipe(command, tiny_encoder):
+    voices = record_speakers(Path("voices"), ["al", "bo", "cy"], range(2))
+    clips = [voices / "al/0.wav", voices / "bo/0.wav"]
+    command("train", "recipe=neural", "data=folder", "data.root=voices", "device=cuda", "run=run").succeeded()
+    command("evaluate", "device=cuda", "run=run", "strangers=1", "degrade=room").succeeded()
+    Path("trials.txt").write_text("1 al/0.wav al/1.wav\n0 al/0.wav bo/1.wav\n")
+    command("evaluate", "device=cuda", "run=run", "trials=trials.txt", "data.root=voices").succeeded()
+
+    gallery = Gallery("run", device="cuda")
+    gallery.enroll(voices / "bo", "twin")  # A close call, for the second opinion.
+    gallery.remove("cy")
+    narrow = {"array": soxr.resample(soundfile.read(clips[0])[0], RATE, 8000), "sampling_rate": 8000}
+    for clip in (*clips, narrow):
+        expected = Gallery("run", device="cpu", backend="torch").identify(clip).candidates[0].score
+        assert gallery.identify(clip).candidates[0].score == pytest.approx(expected, abs=0.2)
+    assert gallery.timeline(clips[0]) and torchvq.diarize(clips[0], device="cuda")
+    gallery.rename("twin", "bo", merge=True)
+    assert torchvq.embed(clips, device="cuda").device.type == "cpu"
+    assert torchvq.compare(clips[0], clips[0], device="cuda")

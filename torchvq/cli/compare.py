@@ -4,8 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from torchvq.cli.shared import flags
 from torchvq.cli.shared.command import NEGATIVE, SUCCESS, Command
-from torchvq.cli.shared.printing import SCORE_DECIMALS, show
-from torchvq.cli.verify import LOWEST_THRESHOLD
+from torchvq.cli.shared.printing import show_verdict
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,11 +23,7 @@ def run(options: Namespace) -> int:
     settings = {key: value for key in keys if (value := getattr(options, key)) is not None}
     answer = compare(options.first, options.second, **settings)
     files = {"first": options.first, "second": options.second}
-    threshold = max(answer.threshold, LOWEST_THRESHOLD)
-    numbers = {"score": round(answer.score, SCORE_DECIMALS), "threshold": round(threshold, SCORE_DECIMALS)}
-    record = files | {"match": answer.match} | numbers
-    row = files | {"result": "match" if answer.match else "no match"} | numbers
-    show(options.form, [record], [row])
+    show_verdict(options.form, files, answer, "match" if answer.match else "no match")
     return SUCCESS if answer.match else NEGATIVE
 
 

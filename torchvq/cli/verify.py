@@ -4,9 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from torchvq.cli.shared import flags
 from torchvq.cli.shared.command import NEGATIVE, SUCCESS, Command
-from torchvq.cli.shared.printing import SCORE_DECIMALS, show
-
-LOWEST_THRESHOLD = -1e9  # Shown for minus infinity, which JSON lacks.
+from torchvq.cli.shared.printing import show_verdict
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,12 +26,7 @@ def run(options: Namespace) -> int:
         verdict = "no match: another speaker fits better"
     else:
         verdict = "no match"
-    claim = {"file": options.path, "speaker": answer.speaker}
-    threshold = max(answer.threshold, LOWEST_THRESHOLD)
-    numbers = {"score": round(answer.score, SCORE_DECIMALS), "threshold": round(threshold, SCORE_DECIMALS)}
-    record = claim | {"match": answer.match} | numbers
-    row = claim | {"result": verdict} | numbers
-    show(options.form, [record], [row])
+    show_verdict(options.form, {"file": options.path, "speaker": answer.speaker}, answer, verdict)
     return SUCCESS if answer.match else NEGATIVE
 
 

@@ -81,7 +81,7 @@ def _mention_of(names: Collection[str]) -> re.Pattern[bytes]:
 
 
 def _holds(path: Path, mention: re.Pattern[bytes]) -> bool:
-    if not path.is_file():
+    if not path.is_file() or path.suffix in (".png", ".pdf"):  # Their bytes spell a short name by chance.
         return False
     with suppress(OSError, ValueError), path.open("rb") as file:  # An empty file cannot be mapped.
         return bool(mention.search(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))

@@ -10,12 +10,14 @@ from torchvq.output.tables import as_text, write_csv
 from torchvq.output.terminal import progress
 
 if TYPE_CHECKING:
-    from torchvq.gallery.results import Speaker
+    from torchvq.embeddings import Comparison
+    from torchvq.gallery.results import Speaker, Verification
 
 Record = dict[str, Any]
 
 STRANGER = "(unknown)"
 SCORE_DECIMALS = 3
+LOWEST_THRESHOLD = -1e9  # Shown for minus infinity, which JSON lacks.
 
 
 def show(form: str | None, records: Iterable[Record], table: Iterable[Record] | None = None) -> None:
@@ -31,6 +33,13 @@ def show(form: str | None, records: Iterable[Record], table: Iterable[Record] | 
         else:
             print(as_text(header, cells))
     sys.stdout.flush()  # So that notes come after it.
+
+
+def show_verdict(form: str | None, subject: Record, answer: "Verification | Comparison", words: str) -> None:
+    """`subject` says what was compared, and `words` stand for the match in a table."""
+    threshold = max(answer.threshold, LOWEST_THRESHOLD)
+    numbers = {"score": round(answer.score, SCORE_DECIMALS), "threshold": round(threshold, SCORE_DECIMALS)}
+    show(form, [subject | {"match": answer.match} | numbers], [subject | {"result": words} | numbers])
 
 
 def speaker_row(speaker: "Speaker") -> Record:

@@ -60,5 +60,5 @@ def _to_the_rest(index: SpeakerIndex, features: Features, recordings: Voices) ->
     sums = features.by_group(features.streams[EMBEDDINGS].reduce("sum"))
     rest = normalize(sums.reduce("sum")[sums.owners] - sums.rows)
     both = Voices(torch.cat([recordings.means, rest]), recordings.cuts.repeat(2, 1)).to(index.similarity.device)
-    rows = torch.arange(len(rest))
+    rows = torch.arange(len(rest), device=index.similarity.device)
     return index.similarity.of_pairs(both, rows, rows + len(rest)).cpu()

@@ -217,7 +217,7 @@ def test_a_few_recordings_in_a_new_condition_count_beside_an_hour_of_old_ones(da
     clips = files(ocean / "test", [speaker])
     assert shares(gallery, clips, by_the_boiler)[1] <= 0.5
     gallery.enroll([by_the_boiler(samples) for samples in recordings], speaker, rate=RATE)
-    assert shares(gallery, clips, by_the_boiler)[1] >= 5 / 6 and shares(gallery, clips)[1] >= 5 / 6
+    assert shares(gallery, clips, by_the_boiler)[1] >= 5 / 6 and shares(gallery, clips)[0] == 1
 
 
 def with_noise(samples):

@@ -40,7 +40,7 @@ class NoiseSettings:
     least_snr: float = 10  # Decibels.
     most_snr: float = 34
     steepest_slope: float = -1.8  # The power of the frequency in its spectrum: 0 is white, -1 pink and -2 brown.
-    misfit: float = 1.05  # A probe is noisy if clean speech fits it this many times worse than noisy speech does.
+    misfit: float = 1.1  # A probe is noisy if clean speech fits it this many times worse than noisy speech does.
 
 
 class Noise:

@@ -34,9 +34,9 @@ class ContrastSettings:
 
     warp: float = 1.18
     covariance_weight: float = 2.0
-    spread: float = 0.04
+    spread: float = 0.042
     crowd_spread: float = 0.022
-    half_crowd: int = 20
+    half_crowd: int = 18
     credit: float = 0.35
 
     def __post_init__(self) -> None:

@@ -17,7 +17,7 @@ from torchvq.systems.scoring import ModelScorer
 
 # One speaker's speech must score this high as the other's, in a gallery that has not heard it.
 ALIKE_SCORE = 3.5
-ALIKE_CONTRAST = 3.5
+ALIKE_CONTRAST = 3.3
 SCREENING_SECONDS = 3
 PROBE_SECONDS = 20
 MODEL_SECONDS = 40

@@ -1,4 +1,4 @@
-"""A recipe's accuracy: who is first, who gets a name, changed audio, the peers, and conversations.
+"""A recipe's accuracy: who is first, who gets a name, changed audio, and the peers.
 
 DATA holds the four corpora, each with `enroll/` and `test/`, and `noise/boiler.flac`. The peers run under the Python
 in PEERS_PYTHON, by default this one; Resemblyzer is left out if that does not have it.
@@ -19,9 +19,10 @@ import soundfile
 import soxr
 import torch
 
-from torchvq import Gallery, UnusableAudio
+from torchvq import Gallery, UnusableAudio, embed
 from torchvq.evaluation.degradation import DegradeSettings
 from torchvq.kernels import Compute
+from torchvq.models.encoder.weights import is_installed
 from torchvq.output.tables import as_markdown
 from torchvq.systems.recipe import RECIPES
 
@@ -30,7 +31,7 @@ from channels import CHANNELS, RATE
 
 CORPORA = ("speechocean", "librispeech", "commands", "studio")
 # How many galleries are drawn of each size, and the most clips of members, and of strangers, that each is asked about.
-DRAWS = {"1": 10, "3": 5, "half": 2}
+DRAWS = {"1": 10, "3": 10, "half": 4}
 CLIPS = {"1": 30, "3": 50, "half": 150}
 CHANGED_SPEAKERS = 10
 CHANGED_CLIPS_EACH = 5
@@ -145,41 +146,22 @@ def peer_errors(name, corpus):
     return sum(Path(path).parent.name != answer for path, answer in json.loads(done.stdout).items())
 
 
+def plain_encoder_errors(corpus):
+    """CAM++ in float32, by the cosine with the mean of each speaker's unit embeddings."""
+    names, tests = names_in(corpus / "enroll"), files(corpus / "test")
+    means = torch.stack([embed(corpus / "enroll" / name, backend="torch").mean(0) for name in names])
+    nearest = (embed(tests, backend="torch") @ torch.nn.functional.normalize(means).T).argmax(1)
+    return sum(names[place] != path.parent.name for place, path in zip(nearest, tests))
+
+
 def peers(recipe, corpora):
     rows = [[name, *(peer_errors(name, corpus) for corpus in corpora)] for name in ("scikit-learn", "resemblyzer")]
+    if is_installed():
+        rows.append(["plain CAM++", *map(plain_encoder_errors, corpora)])
     show(["not first", *(corpus.name for corpus in corpora)], rows)
 
 
-def conversation(corpus, names, generator):
-    """Test files joined in random order, and who speaks every 10 ms: None 25 dB under a file's loudest."""
-    paths, truth = files(corpus / "test", names), []
-    generator.shuffle(paths)
-    parts = [read(path)[: len(read(path)) // 160 * 160] for path in paths]
-    for path, part in zip(paths, parts):
-        energy = np.square(part.reshape(-1, 160)).sum(1)
-        truth += [path.parent.name if loud else None for loud in energy > energy.max() / 300]
-    return np.concatenate(parts), np.array(truth)
-
-
-def conversations(recipe, corpora):
-    rows = []
-    for corpus in corpora:
-        for title, small, enrolled in (("everyone", False, 4), ("the four", True, 4), ("three of the four", True, 3)):
-            generator, right, named = random.Random(0), [], []
-            for _ in range(15):
-                names = generator.sample(names_in(corpus / "test"), 4)
-                samples, truth = conversation(corpus, names, generator)
-                said = np.full(len(truth), None)
-                gallery = gallery_of(recipe, corpus, names[:enrolled]) if small else everyone(recipe, corpus)
-                for turn in gallery.timeline(samples, rate=RATE):
-                    said[round(100 * turn.start) : round(100 * turn.end)] = turn.speaker
-                right += [a == b for a, b in zip(truth, said) if a in names[:enrolled]]
-                named += [b is not None for a, b in zip(truth, said) if a in names[enrolled:]]
-            rows.append([corpus.name, title, f"{np.mean(right):.1%}", f"{np.mean(named):.1%}" if named else ""])
-    show(["corpus", "enrolled", "speech time named right", "stranger's time named"], rows)
-
-
-PARTS = {part.__name__: part for part in (errors, strangers, changes, peers, conversations)}
+PARTS = {part.__name__: part for part in (errors, strangers, changes, peers)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

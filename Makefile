@@ -9,8 +9,9 @@ demo: .venv/installed
 	@echo
 	@echo "Next, activate the environment with:  source .venv/bin/activate"
 
+# The workers fill the cores, so idle threads must not spin.
 test: .venv/installed
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 lint: .venv/installed
 	$(BIN)/ruff check .

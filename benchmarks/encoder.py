@@ -113,7 +113,7 @@ def compare_files(table, model, gallery, files):
 def compare_clips(table, model, gallery, speech):
     peer = sherpa(model, torch.get_num_threads())
     for length in (1, 4):
-        clip = speech[: length * RATE]
+        clip = speech[RATE:][: length * RATE]
         _, theirs = fastest(partial(peer, clip), table.device)
         _, ours = fastest(partial(gallery.identify, clip, rate=RATE), table.device)
         table.add("one clip to a name", f"{length} s", ours, {"sherpa-onnx": theirs}, "1x")
@@ -125,7 +125,7 @@ def compare_windows(table, model, encoder, speech):
     waveform = torch.from_numpy(speech)
     starts = range(0, len(waveform) - WINDOW, WINDOW_STEP)
     frames = kaldi_frames(waveform[start : start + WINDOW] for start in starts)
-    ours, seconds = fastest(partial(encoder.windows, waveform, starts, WINDOW), table.device)
+    ours, seconds = fastest(partial(encoder, [waveform[start : start + WINDOW] for start in starts]), table.device)
     peers = {}
     for workers in {1, threads}:
         peer = onnx_runtime(model, threads // workers)
@@ -171,4 +171,4 @@ def run(table, data):
             gallery.enroll(data / "speechocean/enroll")
             files = sorted(data.glob("speechocean/test/*/*.flac"))[::3]
             compare_files(table, model, gallery, files)
-            compare_clips(table, model, gallery, read(max(files, key=lambda file: file.stat().st_size))[RATE // 2 :])
+            compare_clips(table, model, gallery, read(min(data.glob("librispeech/test/*/*"))))

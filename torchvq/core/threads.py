@@ -112,3 +112,8 @@ def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
         if not helper.cancel():
             helper.result()
     return [results[index] for index in range(len(items))]
+
+
+def map_on(device: torch.device, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`parallel_map` for work on the CPU. A GPU takes one item at a time, as its memory is planned for one."""
+    return parallel_map(work, items) if device.type == "cpu" else [work(item) for item in items]

@@ -1,12 +1,14 @@
 """The verb that adds speakers and recordings."""
 
+import operator
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from torchvq.core.errors import UnusableAudio
 from torchvq.core.isolation import isolated
+from torchvq.core.threads import map_on
 from torchvq.corpora import note_lookalikes
 from torchvq.corpora.corpus import Recording
 from torchvq.features.extraction import Extractor
@@ -148,14 +150,19 @@ def _report(intake: _Intake, filing: _Filing, unrecognised: Unrecognised, snapsh
     newcomers = set(new.names) - set(filing.known.names if filing.known else ())
     note_lookalikes(snapshot.spelled_like(newcomers))
     labels = dict(zip(filing.heard.digests.tolist(), filing.heard.owners))
+    checks: list[Callable[[], list]] = [
+        partial(doubts.alike, snapshot, new),
+        partial(_misfiled, snapshot, new, unrecognised),
+    ]
+    alike, misfiled = map_on(snapshot.system.compute.device, operator.call, checks)
     return Enrollment(
         speakers=[Speaker(name, row.seconds, row.recordings) for name, row in enrolled.items()],
         added=len(new.digests),
         repeated=len(intake.recordings) - len(intake.skipped) - len(new.digests),
         skipped=intake.skipped,
         left_out=sorted(unheard - set(enrolled)),
-        alike=doubts.alike(snapshot, new),
-        misfiled=_misfiled(snapshot, new, unrecognised),
+        alike=alike,
+        misfiled=misfiled,
         kept_apart=[(labels[digest], name) for name, digest in new.entries if name not in filing.heard.names],
     )
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchvq.core.ragged import Ragged, Speech
 from torchvq.core.tensor_file import prefixed, section
+from torchvq.core.threads import map_on, thread_count
 from torchvq.features.bandwidth import measure_band
 from torchvq.features.streams import FRAMES, Features
 from torchvq.features.vad import VadSettings
@@ -38,6 +39,8 @@ BAND = "band"
 FOR_PROBES = (NARROW, TELEPHONE, NOISY)
 # Probes whose supervectors are held at once.
 PROBES_AT_ONCE = 256
+# Fewer probes than this do not repay a thread of their own.
+LEAST_PROBES = 8
 # The best score of a probe that has too little band to be judged: what an impostor usually gets.
 UNJUDGED_SCORE = 0.0
 
@@ -80,27 +83,37 @@ class BandedSystem(FrameSystem):
         strides[bands.bincount().argmax()] = 1
         detector = self.noise.fit_detector(speakers[FRAMES], self.compute.device, self.compute.kernels)
         shared = {"strides": strides, "noise_detector": detector}
-        for condition in _available(shared):
-            fitter = self._fitter_in(condition, shared, speakers.select, bands)
-            shared |= prefixed(_prefix(condition), fitter.fit_shared())
-        return shared
+
+        def fit(condition: int) -> Tensors:
+            return self._fitter_in(condition, shared, speakers.select, bands).fit_shared()
+
+        return shared | self._in_each_condition(shared, fit)
 
     def enroll(self, speakers: Features, shared: Tensors, losses: list[Tensor]) -> Tensors:
         stacked = {"bands": _nearest_available(self._speaker_bands(speakers), shared)}
-        for place, condition in enumerate(_available(shared)):
-            tensors = self._enroll_in(condition, speakers, shared, [] if place else losses)
-            stacked |= prefixed(_prefix(condition), tensors)
-        return stacked
+        widest = _available(shared)[0]
+
+        def enroll(condition: int) -> Tensors:
+            return self._enroll_in(condition, speakers, shared, losses if condition == widest else [])
+
+        return stacked | self._in_each_condition(shared, enroll)
 
     def calibrate(self, enrolled: Enrolled) -> Tensors:
         settings = self.recipe.calibration
-        calibration = settled(enrolled)
-        for condition in _available(enrolled.shared):
+
+        def calibrate(condition: int) -> Tensors:
             fitter = self._fitter_in(condition, enrolled.shared, enrolled.features_of, enrolled.stacked["bands"])
             most = settings.refitted_speakers_if_rare if fitter.step > 1 else settings.refitted_speakers
-            scale = Calibrator(fitter, settings, most).calibrate(self.scorer_in(condition, enrolled).models)
-            calibration |= prefixed(_prefix(condition), scale.as_tensors())
-        return calibration
+            return Calibrator(fitter, settings, most).calibrate(self.scorer_in(condition, enrolled).models).as_tensors()
+
+        return settled(enrolled) | self._in_each_condition(enrolled.shared, calibrate)
+
+    def _in_each_condition(self, shared: Tensors, work: Callable[[int], Tensors]) -> Tensors:
+        conditions = _available(shared)
+        tensors = Tensors()
+        for condition, own in zip(conditions, map_on(self.compute.device, work, conditions)):
+            tensors |= prefixed(_prefix(condition), own)
+        return tensors
 
     def scorer(self, enrolled: Enrolled) -> Scorer:
         return BandedScorer(self, enrolled)
@@ -225,10 +238,16 @@ class BandedScorer(Scorer):
         conditions, judged = self._conditions_of(spectra)
         scores = spectra.recordings.rows.new_empty(len(spectra), len(self.enrolled))
         ceilings = scores.new_empty(len(spectra))
-        for condition in conditions.unique().tolist():
-            for some in (conditions == condition).nonzero()[:, 0].split(PROBES_AT_ONCE):
-                own = spectra if len(some) == len(spectra) else spectra.select(some)
-                scores[some], ceilings[some] = self._score_from(condition, own, top)
+        at_once = min(PROBES_AT_ONCE, max(LEAST_PROBES, -(-len(spectra) // thread_count())))
+        alike = ((conditions == condition).nonzero()[:, 0] for condition in conditions.unique())
+        batches = [some for probes_of_one in alike for some in probes_of_one.split(at_once)]
+
+        def score(some: Tensor) -> tuple[Tensor, Tensor]:
+            own = spectra if len(some) == len(spectra) else spectra.select(some)
+            return self._score_from(int(conditions[some[0]]), own, top)
+
+        for some, found in zip(batches, map_on(scores.device, score, batches)):
+            scores[some], ceilings[some] = found
         if not self.enrolled.calibration:
             return scores
         ceilings = ceilings.where(judged.to(ceilings.device), ceilings.clamp(max=UNJUDGED_SCORE))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchvq.core.isolation import isolated
 from torchvq.core.memory import retry_in_smaller_chunks, workspace
 from torchvq.core.ragged import Ragged, offsets_of
-from torchvq.core.threads import parallel_map
+from torchvq.core.threads import map_on
 from torchvq.features.filterbank import FRAME_SAMPLES, HOP_SAMPLES, SAMPLE_RATE, Filterbank, frame_count
 from torchvq.kernels import Compute
 from torchvq.models.encoder import campplus, weights
@@ -51,8 +51,7 @@ class Encoder:
             return self._network(self._filterbank([pieces[index] for index in batch.tolist()]))
 
         # A CPU takes a batch on each core. A GPU's results stay there, so that it works while the next is gathered.
-        on_cpu = self.compute.device.type == "cpu"
-        embeddings = parallel_map(embed, batches) if on_cpu else [embed(batch) for batch in batches]
+        embeddings = map_on(self.compute.device, embed, batches)
         return torch.cat(embeddings).cpu()[torch.cat(batches).argsort()]
 
 

@@ -29,7 +29,9 @@ SHERPA_METADATA = {
     "normalize_samples": "1",
     "feature_normalize_type": "global-mean",
 }
+CLIPS = 30
 WINDOW = int(1.5 * RATE)
+CLIPS = 30
 WINDOW_STEP = int(0.6 * RATE)
 
 
@@ -110,13 +112,15 @@ def compare_files(table, model, gallery, files):
     table.add("files to names", shape, seconds, threaded, "1.7x")
 
 
-def compare_clips(table, model, gallery, speech):
+def compare_clips(table, model, gallery, files):
+    """The middle of each recording, one call at a time."""
     peer = sherpa(model, torch.get_num_threads())
+    recordings = [samples for samples in map(read, files) if len(samples) >= 4 * RATE][:CLIPS]
     for length in (1, 4):
-        clip = speech[RATE:][: length * RATE]
-        _, theirs = fastest(partial(peer, clip), table.device)
-        _, ours = fastest(partial(gallery.identify, clip, rate=RATE), table.device)
-        table.add("one clip to a name", f"{length} s", ours, {"sherpa-onnx": theirs}, "1x")
+        clips = [samples[(len(samples) - length * RATE) // 2 :][: length * RATE] for samples in recordings]
+        _, theirs = fastest(lambda clips=clips: [peer(clip) for clip in clips], table.device)
+        _, ours = fastest(lambda clips=clips: [[*gallery.identify_all(c, rate=RATE)] for c in clips], table.device)
+        table.add("one clip to a name", f"{length} s", ours / len(clips), {"sherpa-onnx": theirs / len(clips)}, "1x")
 
 
 def compare_windows(table, model, encoder, speech):
@@ -171,4 +175,4 @@ def run(table, data):
             gallery.enroll(data / "speechocean/enroll")
             files = sorted(data.glob("speechocean/test/*/*.flac"))[::3]
             compare_files(table, model, gallery, files)
-            compare_clips(table, model, gallery, read(min(data.glob("librispeech/test/*/*"))))
+            compare_clips(table, model, gallery, files)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -12,6 +13,7 @@ from torch.nn.functional import normalize
 
 from torchvq.core.errors import TorchVQError
 from torchvq.core.ragged import Ragged, offsets_of
+from torchvq.core.threads import map_on
 from torchvq.features.bandwidth import measure_band
 from torchvq.features.streams import FRAMES, Features
 from torchvq.features.vad import speech_only, speech_spans
@@ -58,16 +60,24 @@ class NeuralSystem(System):
     def extract(self, waveforms: Sequence[Tensor]) -> Features:
         speech = list(map(_speech_at_full_scale, waveforms, speech_spans(waveforms, self.recipe.vad)))
         seconds = torch.tensor([len(own) for own in speech]).double() / self.sample_rate
+        steps = [partial(self._embed, speech, seconds), partial(self._spectra, speech)]
+        # A batch fills the cores by itself. One piece takes one core, and leaves another for its spectra.
+        one_piece = len(speech) == 1 and seconds <= self.recipe.encoder.piece_seconds
+        embedded, spectra = (
+            map_on(self.compute.device, operator.call, steps) if one_piece else map(operator.call, steps)
+        )
+        return Features.of(embedded | spectra, seconds)
+
+    def _spectra(self, speech: list[Tensor]) -> dict[str, Ragged]:
         frames = self.frontend(speech)
         cuts = (self.sample_rate / 2 / measure_band(frames, self.frontend.spectra).high).log2()
-        streams = {EMBEDDINGS: self._embed(speech, seconds), CUT: Ragged.pack(cuts[:, None]), FRAMES: frames}
-        return Features.of(streams, seconds)
+        return {CUT: Ragged.pack(cuts[:, None]), FRAMES: frames}
 
-    def _embed(self, speech: list[Tensor], seconds: Tensor) -> Ragged:
+    def _embed(self, speech: list[Tensor], seconds: Tensor) -> dict[str, Ragged]:
         counts = (seconds / self.recipe.encoder.piece_seconds).ceil().long().tolist()
         pieces = [piece for own, count in zip(speech, counts) if count for piece in own.tensor_split(count)]
         embeddings = self.encoder(pieces or [torch.zeros(BLANK_SAMPLES)])[: len(pieces)]
-        return Ragged(normalize(embeddings.detach().float().cpu()), offsets_of(counts))
+        return {EMBEDDINGS: Ragged(normalize(embeddings.detach().float().cpu()), offsets_of(counts))}
 
     def fit_shared(self, speakers: Features) -> Tensors:
         return within_speaker_sums(speakers[EMBEDDINGS].joined)

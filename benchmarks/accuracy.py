@@ -31,8 +31,8 @@ from channels import CHANNELS, RATE
 
 CORPORA = ("speechocean", "librispeech", "commands", "studio")
 # How many galleries are drawn of each size, and the most clips of members, and of strangers, that each is asked about.
-DRAWS = {"1": 10, "3": 10, "half": 4}
-CLIPS = {"1": 30, "3": 50, "half": 150}
+DRAWS = {"1": 15, "3": 10, "half": 4}
+CLIPS = {"1": 80, "3": 50, "half": 150}
 CHANGED_SPEAKERS = 10
 CHANGED_CLIPS_EACH = 5
 
@@ -102,8 +102,10 @@ def strangers(recipe, corpora):
         for size, draws in DRAWS.items():
             named_right = []
             accepted = []
-            for _ in range(draws):
+            in_turn = generator.sample(tested, len(tested))
+            for alone in in_turn[:draws]:
                 members = generator.sample(tested, len(tested) // 2 if size == "half" else int(size))
+                members = [alone] if size == "1" else members
                 gallery = gallery_of(recipe, corpus, members + untested[::2] if size == "half" else members)
                 own = files(corpus / "test", members)
                 others = files(corpus / "test", sorted(set(tested) - set(members)))

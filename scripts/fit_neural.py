@@ -148,7 +148,7 @@ def rates(case, trials, settings, step):
 
 
 def fit(cases):
-    start = SYSTEM.recipe.scoring
+    start = replace(SYSTEM.recipe.scoring, least_cohort=0)  # That is a margin of safety, which a fit would spend.
 
     def loss(values):
         settings = replace(start, **dict(zip(FITTED, values)))
@@ -165,7 +165,7 @@ def fit(cases):
     shares = torch.tensor([1 - BAR_FALSE_ACCEPT, 1 - STRICT_FALSE_ACCEPT])
     steps = [t.margins(case[1] + case[2], settings)[~t.member].quantile(shares).diff() for case, t in cases]
     deviation = torch.cat(steps).median() / (threshold(STRICT_FALSE_ACCEPT) - threshold(BAR_FALSE_ACCEPT))
-    return replace(settings, deviation=round(float(deviation), 3))
+    return replace(settings, least_cohort=SYSTEM.recipe.scoring.least_cohort, deviation=round(float(deviation), 3))
 
 
 def report(title, cases, settings):

@@ -26,7 +26,7 @@ CPU = Compute.choose("cpu")
 WIDTH = 192
 SCORING = ScoringSettings(
     prior_pieces=7, band_weight=3, shortlist=1, cohort=2, short_seconds=3,
-    bar=0.3, bar_per_deviation=0.05, bar_when_long=0.1, bar_per_cohort=0.2, deviation=0.09,
+    bar=0.3, bar_per_deviation=0.05, bar_when_long=0.1, bar_per_cohort=0.2, deviation=0.09, least_cohort=0.15,
 )  # fmt: skip
 
 
@@ -65,7 +65,7 @@ def test_scores_follow_the_formula():
             whitening = across if gap > 0.25 else within
             row.append(np.arctanh(1 - scipy.spatial.distance.cosine(probe @ whitening, mean @ whitening)))
         crowding = scipy.stats.norm.ppf(0.95 ** (1 / 5)) - scipy.stats.norm.ppf(0.95)
-        bar = 0.3 + 0.05 * crowding + 0.1 * max(0, 1 - 3 / length) + 0.2 * np.mean(sorted(row)[-3:-1])
+        bar = 0.3 + 0.05 * crowding + 0.1 * max(0, 1 - 3 / length) + 0.2 * max(0.15, np.mean(sorted(row)[-3:-1]))
         expected.append((np.array(row) - bar) / 0.09 + (gumbel.isf(0.05) - gumbel.mean()) / gumbel.std())
     found = system.scorer(enrolled(system, speakers)).score(probes)
     assert_close(found.double(), torch.from_numpy(np.array(expected)), rtol=0, atol=5e-3)

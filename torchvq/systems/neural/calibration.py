@@ -16,9 +16,9 @@ BAR_FALSE_ACCEPT = 0.05
 
 
 def cohort_means(similarities: Tensor, cohort: int) -> Tensor:
-    """Of the runners-up, and never under zero: (U, S) -> (U,)."""
+    """Of the runners-up, or zero if there are none: (U, S) -> (U,)."""
     runners_up = similarities.topk(min(cohort + 1, similarities.shape[1])).values[:, 1:]
-    return runners_up.sum(1).div_(max(1, runners_up.shape[1])).clamp_(min=0)
+    return runners_up.sum(1).div_(max(1, runners_up.shape[1]))
 
 
 def bars(cohorts: Tensor, seconds: Tensor, speakers: int, settings: ScoringSettings) -> Tensor:
@@ -28,7 +28,8 @@ def bars(cohorts: Tensor, seconds: Tensor, speakers: int, settings: ScoringSetti
     crowding = quantile(passing_none ** (1 / speakers)) - quantile(passing_none)
     length = (1 - settings.short_seconds / seconds.to(cohorts)).clamp_(min=0)
     least = settings.bar + settings.bar_per_deviation * crowding
-    return torch.add(least + settings.bar_when_long * length, cohorts, alpha=settings.bar_per_cohort)
+    resemblance = cohorts.clamp(min=settings.least_cohort)
+    return least + settings.bar_when_long * length + settings.bar_per_cohort * resemblance
 
 
 def calibrated(similarities: Tensor, bar: Tensor, settings: ScoringSettings) -> Tensor:

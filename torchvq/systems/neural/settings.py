@@ -54,6 +54,7 @@ class ScoringSettings:
     short_seconds: float = 2  # A longer probe raises an impostor's similarity.
     # For each normal quantile that more speakers add. It guards galleries far larger than any that is fitted on.
     bar_per_deviation: float = 0.03
+    least_cohort: float = 0.1  # One speaker has no runners-up to show a shared microphone, so some is assumed.
 
     bar: float = 0.461  # What 5% of impostors reach, against one speaker with a short probe.
     bar_when_long: float = 0.131

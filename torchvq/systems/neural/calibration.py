@@ -6,7 +6,6 @@ length, and with the runners-up's similarity, as in adaptive score normalisation
 
 from statistics import NormalDist
 
-import torch
 from torch import Tensor
 
 from torchvq.systems.calibration import threshold

@@ -104,7 +104,7 @@ class EnrollmentFeatures:
 
     def apart(self, system: System) -> EnrollmentFeatures:
         """Each recording as `system` would keep it alone, so that their order decides nothing."""
-        alone = self.features.grouped(torch.arange(len(self.digests) + 1))
+        alone = Features.of(self.features.streams, self.features.seconds)
         return replace(self, features=system.keep(alone).grouped(self.features.groups))
 
     def select(self, speakers: Tensor) -> EnrollmentFeatures:

@@ -39,7 +39,7 @@ def misfiled(index: SpeakerIndex, speakers: Tensor, features: Features) -> list[
     """`System.misfiled`, given the speakers' features."""
     settings = index.similarity.settings
     places = features.by_group(features.seconds)
-    recordings = Voices.of(features.grouped(torch.arange(len(features.seconds) + 1)))
+    recordings = Voices.of(Features.of(features.streams, features.seconds))
     own = _to_the_rest(index, features, recordings)
     similarities = index(recordings)[0].cpu()
     similarities[torch.arange(len(own)), speakers[places.owners]] = own

@@ -144,10 +144,6 @@ class _PairSystem(NeuralSystem):
         features = super().extract(waveforms)
         return Features.of({name: features.streams[name] for name in (EMBEDDINGS, CUT)}, features.seconds)
 
-    @property
-    def extraction_settings(self) -> tuple[object, ...]:
-        return *super().extraction_settings, "without frames"
-
 
 def _speech_at_full_scale(waveform: Tensor, spans: Tensor) -> Tensor:
     """Whatever was cut may have been louder."""
